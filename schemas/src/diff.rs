@@ -1,0 +1,5 @@
+//! The records of diff.
+
+pub(crate) fn documents() -> Vec<(&'static str, schemars::Schema)> {
+    Vec::new()
+}

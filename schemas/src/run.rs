@@ -1,0 +1,5 @@
+//! The records of run.
+
+pub(crate) fn documents() -> Vec<(&'static str, schemars::Schema)> {
+    Vec::new()
+}

@@ -1,0 +1,5 @@
+//! The records of scan.
+
+pub(crate) fn documents() -> Vec<(&'static str, schemars::Schema)> {
+    Vec::new()
+}

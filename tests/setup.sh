@@ -1,0 +1,11 @@
+#!/bin/sh
+# Installs what the tests need into .cache. A second run finds everything in place.
+set -eu
+cd "$(dirname "$0")/.."
+mkdir -p .cache
+
+if ! cmp -s tests/requirements.txt .cache/venv/requirements.txt; then
+    python3 -m venv .cache/venv
+    .cache/venv/bin/pip install --quiet -r tests/requirements.txt
+    cp tests/requirements.txt .cache/venv/
+fi
