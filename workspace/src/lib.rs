@@ -1,1 +1,9 @@
-//! What a workspace is.
+//! What a workspace is: its root, its repository, its secret and protected paths, and where its
+//! state is kept. The tools and the broker all ask here, so that they cannot disagree.
+
+pub mod protected;
+mod root;
+pub mod secrets;
+pub mod state;
+
+pub use root::Root;
