@@ -1,1 +1,3 @@
 //! End-to-end tests of scan.
+
+mod git_index;
