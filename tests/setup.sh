@@ -9,3 +9,7 @@ if ! cmp -s tests/requirements.txt .cache/venv/requirements.txt; then
     .cache/venv/bin/pip install --quiet -r tests/requirements.txt
     cp tests/requirements.txt .cache/venv/
 fi
+
+if [ ! -x .cache/ripgrep/bin/rg ]; then
+    cargo install --quiet --locked --debug --root .cache/ripgrep --version '^15' ripgrep
+fi
