@@ -1,1 +1,19 @@
-//! The library behind `carina-scan`.
+//! The one directory walker, and the `carina-scan` command on top of it.
+//!
+//! A [`Walk`] visits files on several threads and delivers what they produce in the order of the
+//! paths' bytes. [`Walk::list`] is the simple way in, and [`Walk::run`] the streaming one.
+
+pub mod command;
+pub mod content;
+mod filter;
+mod language;
+mod ordered;
+pub mod output;
+mod rules;
+mod walk;
+
+pub use filter::FilterArgs;
+pub use language::language;
+pub use ordered::{Outlet, Output};
+pub use rules::outside_reads;
+pub use walk::{Entry, Event, Kind, Listing, Origin, Source, Visitor, Walk, WalkOptions};

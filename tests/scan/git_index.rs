@@ -46,7 +46,8 @@ fn a_split_index_adds_replaces_and_deletes() {
     for version in ["2", "4"] {
         let scratch = populated("sha1");
         scratch.git(&["config", "splitIndex.maxPercentChange", "100"]);
-        scratch.git(&["update-index", "--index-version", version, "--split-index"]);
+        scratch.git(&["update-index", "--index-version", version]);
+        scratch.git(&["update-index", "--split-index"]);
         scratch.git(&["rm", "-rq", "d1", "a.b"]);
         scratch.write("a/b", "changed");
         scratch.write("added", "");

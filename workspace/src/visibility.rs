@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use carina_schemas::{Context, Error, Result};
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use crate::Globs;
 use crate::git::{Repository, Tracked};
 use crate::secrets::looks_secret;
 
@@ -22,7 +22,8 @@ pub struct VisibilityArgs {
     /// Hide what matches GLOB, and all below it (repeatable)
     #[arg(long, value_name = "GLOB")]
     pub hide: Vec<String>,
-    /// Hide all but what matches GLOB, or lies below it (repeatable)
+    /// Hide all but what matches GLOB, which may hold alternatives, one to a line. If repeated, a
+    /// file must match each
     #[arg(long, value_name = "GLOB")]
     pub only: Vec<String>,
     /// The folder that --hide and --only are relative to [default: the current one]
@@ -54,16 +55,18 @@ pub struct Visibility {
     root: PathBuf,
     hide_secrets: bool,
     hide: Option<Globs>,
-    only: Option<Globs>,
+    only: Vec<Globs>,
     indexes: Mutex<HashMap<PathBuf, Tracked>>,
 }
 
 impl Visibility {
     pub fn new(args: &VisibilityArgs) -> Result<Self> {
+        let alternatives =
+            |only: &String| Globs::new(&Vec::from_iter(only.lines().map(Into::into)));
         let mut visibility = Self {
             hide_secrets: args.hide_secrets,
-            hide: Globs::new(&args.hide)?,
-            only: Globs::new(&args.only)?,
+            hide: (!args.hide.is_empty()).then(|| Globs::new(&args.hide)).transpose()?,
+            only: args.only.iter().map(alternatives).collect::<Result<_>>()?,
             ..Self::default()
         };
         if visibility.restricts() {
@@ -75,14 +78,14 @@ impl Visibility {
 
     /// Whether anything at all is hidden.
     pub fn restricts(&self) -> bool {
-        self.hide_secrets || self.hide.is_some() || self.only.is_some()
+        self.hide_secrets || self.hide.is_some() || !self.only.is_empty()
     }
 
     /// Whether a file's name and content may be shown.
     pub fn allows(&self, file: &Path) -> bool {
         let path = self.relative(file);
-        !self.hide.as_ref().is_some_and(|hide| hide.cover(path))
-            && self.only.as_ref().is_none_or(|only| only.cover(path))
+        !self.hide.as_ref().is_some_and(|hide| hide.matches(path))
+            && self.only.iter().all(|only| only.matches(path))
             && !self.is_hidden_secret(path)
     }
 
@@ -91,8 +94,8 @@ impl Visibility {
         let path = self.relative(folder);
         let leads_to_root = path.is_absolute() && self.root.starts_with(path);
         leads_to_root
-            || !self.hide.as_ref().is_some_and(|hide| hide.cover(path))
-                && self.only.as_ref().is_none_or(|only| only.may_match_below(path))
+            || !self.hide.as_ref().is_some_and(|hide| hide.matches(path))
+                && self.only.iter().all(|only| only.may_match_below(path))
     }
 
     /// The error for a hidden file that was named outright.
@@ -127,50 +130,6 @@ impl Visibility {
             .entry(repository.work_tree.clone())
             .or_insert_with(|| repository.tracked().unwrap_or_default());
         file.strip_prefix(&repository.work_tree).is_ok_and(|path| tracked.contains(bytes(path)))
-    }
-}
-
-/// As in `.gitignore`, a glob with no slash before its end matches at any depth, and a match on a
-/// folder covers all below it. None matches outside the root, and an empty one matches nothing.
-#[derive(Debug)]
-struct Globs {
-    set: GlobSet,
-    /// The folders that each glob spells out before its first wildcard.
-    fixed_parts: Vec<PathBuf>,
-}
-
-impl Globs {
-    fn new(globs: &[String]) -> Result<Option<Self>> {
-        if globs.is_empty() {
-            return Ok(None);
-        }
-        let invalid = |cause: globset::Error| Error::new("invalid_glob", cause.to_string());
-        let mut set = GlobSetBuilder::new();
-        let mut fixed_parts = Vec::new();
-        for glob in globs.iter().filter(|glob| !glob.is_empty()) {
-            let glob = match glob.trim_end_matches('/') {
-                "" | "." => "**".to_owned(),
-                glob if glob.contains('/') => {
-                    glob.trim_start_matches("./").trim_start_matches('/').to_owned()
-                }
-                glob => format!("**/{glob}"),
-            };
-            for form in [&glob, &format!("{glob}/**")] {
-                set.add(GlobBuilder::new(form).literal_separator(true).build().map_err(invalid)?);
-            }
-            let is_fixed = |part: &&str| !part.contains(['*', '?', '[', '{', '\\']);
-            fixed_parts.push(glob.split('/').take_while(is_fixed).collect());
-        }
-        Ok(Some(Self { set: set.build().map_err(invalid)?, fixed_parts }))
-    }
-
-    fn cover(&self, path: &Path) -> bool {
-        path.is_relative() && !path.as_os_str().is_empty() && self.set.is_match(path)
-    }
-
-    fn may_match_below(&self, folder: &Path) -> bool {
-        let on_the_way = |fixed: &PathBuf| fixed.starts_with(folder) || folder.starts_with(fixed);
-        folder.is_relative() && self.fixed_parts.iter().any(on_the_way)
     }
 }
 

@@ -1,0 +1,144 @@
+//! The `carina-scan` command.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use carina_schemas::cli::Format;
+use carina_schemas::scan::{File, Record, Summary};
+use carina_schemas::text::to_wire;
+use carina_schemas::{Error, Result};
+use carina_workspace::{Visibility, VisibilityArgs};
+use clap::Parser;
+
+use crate::content::{SNIFF_LENGTH, is_binary, read_at_least};
+use crate::output::{Chunk, Printer};
+use crate::{Entry, Event, Kind, Outlet, Source, Visitor, Walk, WalkOptions, language};
+
+const NAME: &str = "carina-scan";
+
+const EXAMPLES: &str = "\
+Exit status: 0, or 2 after an error.
+
+Examples:
+  carina-scan                                  every file that is not ignored
+  carina-scan src --glob '*.rs' --max-files 50
+  carina-scan | jq -r 'select(.large).path'    the files over 5 MiB
+  carina-scan -0 | xargs -0 wc -l";
+
+/// Lists the files of a source tree as JSON Lines, sorted by path
+#[derive(Parser)]
+#[command(name = NAME, version, after_help = EXAMPLES)]
+pub struct Args {
+    /// The folder to list, or a single file
+    #[arg(default_value = ".")]
+    root: PathBuf,
+    /// Call a file large above N bytes
+    #[arg(long, value_name = "N", default_value_t = 5 << 20)]
+    max_size: u64,
+    /// Stop after N files: 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_files: usize,
+    #[command(flatten)]
+    walk: WalkOptions,
+    /// Print one path to a line, and open no file
+    #[arg(long)]
+    paths_only: bool,
+    /// Print only paths, each ended by NUL
+    #[arg(short = '0', long)]
+    null: bool,
+    /// Start each path with ROOT as it was given
+    #[arg(long)]
+    with_root: bool,
+    /// How to print; text is the same as --paths-only
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    visibility: VisibilityArgs,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let visibility = Visibility::new(&args.visibility)?;
+    let walk = Walk::new(&args.walk, &visibility)?;
+    let json = !(args.paths_only || args.null || args.format == Format::Text);
+    let for_terminal = !args.null && io::stdout().is_terminal();
+    let mut printer = Printer::new(NAME, json, Some(args.max_files).filter(|&limit| limit > 0));
+    let new_scanner = || Scanner { args: &args, json, for_terminal, head: [0; SNIFF_LENGTH] };
+    walk.run(&[Source::Named(&args.root)], new_scanner, |chunk| printer.print(chunk));
+
+    let (counts, truncated) = (printer.counts, printer.truncated);
+    let summary = Summary {
+        files: counts.files,
+        skipped: counts.skipped,
+        ignored: counts.ignored,
+        errors: counts.errors,
+        truncated,
+    };
+    let note = truncated.then_some("there are more files than --max-files");
+    printer.finish(&Record::Summary { summary }, note)?;
+    Ok(if counts.errors > 0 { 2 } else { 0 })
+}
+
+struct Scanner<'a> {
+    args: &'a Args,
+    json: bool,
+    for_terminal: bool,
+    head: [u8; SNIFF_LENGTH],
+}
+
+impl Visitor for Scanner<'_> {
+    type Output = Chunk;
+
+    fn visit(&mut self, event: Event<'_>, outlet: &mut Outlet<'_, Chunk>) {
+        let chunk = &mut outlet.output;
+        match event {
+            Event::Entry(entry) if entry.kind == Kind::File => {
+                self.list(entry, chunk).unwrap_or_else(|error| chunk.fail(error));
+            }
+            Event::Entry(_) => chunk.counts.skipped += 1,
+            Event::Folder { ignored, .. } => chunk.count_folder(ignored),
+            Event::Failed(error) => chunk.fail(error),
+        }
+    }
+}
+
+impl Scanner<'_> {
+    fn list(&mut self, entry: Entry<'_>, chunk: &mut Chunk) -> Result<(), Error> {
+        let path = if self.args.with_root { entry.path } else { entry.relative };
+        let record = if self.json {
+            let shown = entry.path;
+            let described = self.describe(entry, path).map_err(|cause| Entry::error(shown, cause));
+            let Some(file) = described? else { return Ok(()) };
+            Some(Record::File(file))
+        } else {
+            None
+        };
+        if self.args.max_files > 0 {
+            chunk.mark();
+        }
+        chunk.counts.files += 1;
+        if let Some(record) = record {
+            chunk.push_record(&record);
+        } else {
+            chunk.push_text(path, self.for_terminal);
+            chunk.push(if self.args.null { b"\0" } else { b"\n" });
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, entry: Entry<'_>, path: &[u8]) -> io::Result<Option<File>> {
+        let Some(file) = entry.open()? else { return Ok(None) };
+        let status = rustix::fs::fstat(&file)?;
+        let size = status.st_size as u64;
+        let length = read_at_least(&file, &mut self.head, SNIFF_LENGTH.min(size as usize))?;
+        let (text, path_base64) = to_wire(path);
+        Ok(Some(File {
+            path: text.into_owned(),
+            path_base64,
+            size,
+            binary: is_binary(&self.head[..length]),
+            large: size > self.args.max_size,
+            language: language(path).into(),
+            mtime: status.st_mtime,
+        }))
+    }
+}
