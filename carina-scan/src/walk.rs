@@ -42,6 +42,8 @@ pub enum Source<'a> {
     Named(&'a Path),
     /// Files that another program chose. Filters apply and ignore rules do not.
     Listed(&'a [&'a Path]),
+    /// Standard input, as if it were a named pipe called `<stdin>`.
+    Stdin,
 }
 
 /// What a walk comes across. Nothing that is hidden causes an event, unless it is named outright.
@@ -96,6 +98,7 @@ impl<'a> Walk<'a> {
         for source in sources {
             match *source {
                 Source::Named(path) => tasks.push(Task::Named(path)),
+                Source::Stdin => tasks.push(Task::Stdin),
                 Source::Listed(paths) => tasks.extend(paths.chunks(BATCH).map(Task::Listed)),
             }
         }
@@ -133,6 +136,7 @@ impl<'a> Walk<'a> {
 enum Task<'a> {
     Named(&'a Path),
     Listed(&'a [&'a Path]),
+    Stdin,
     Subfolder(Subfolder),
     Files(Files),
 }
@@ -158,6 +162,7 @@ impl<'t, V: Visitor> Worker<Task<'t>, V::Output> for Walker<'_, V> {
     fn perform(&mut self, task: Task<'t>, outlet: &mut Outlet<'_, V::Output>) -> Vec<Task<'t>> {
         let done = match task {
             Task::Named(path) => self.visit_named(path, outlet),
+            Task::Stdin => self.visit_stdin(outlet).map(|()| Vec::new()),
             Task::Subfolder(subfolder) => self.visit_subfolder(subfolder, outlet),
             Task::Listed(paths) => {
                 self.visit_listed(paths, outlet);

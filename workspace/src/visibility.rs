@@ -92,7 +92,8 @@ impl Visibility {
     /// Whether `folder` can hold a file that may be shown.
     pub fn may_enter(&self, folder: &Path) -> bool {
         let path = self.relative(folder);
-        let leads_to_root = path.is_absolute() && self.root.starts_with(path);
+        let leads_to_root =
+            path.as_os_str().is_empty() || path.is_absolute() && self.root.starts_with(path);
         leads_to_root
             || !self.hide.as_ref().is_some_and(|hide| hide.matches(path))
                 && self.only.iter().all(|only| only.may_match_below(path))

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
 use super::entry::{Handle, READ_FLAGS};
 use super::folder::Place;
-use super::{Entry, Event, Origin, Start, Task, Visitor, Walk, Walker, folder_prefix};
+use super::{Entry, Event, Kind, Origin, Start, Task, Visitor, Walk, Walker, folder_prefix};
 use crate::Outlet;
 use crate::rules::Rules;
 
@@ -48,6 +48,15 @@ impl<V: Visitor> Walker<'_, V> {
         };
         self.visitor.visit(Event::Entry(entry), outlet);
         Ok(Vec::new())
+    }
+
+    pub(super) fn visit_stdin(&mut self, outlet: &mut Outlet<'_, V::Output>) -> Result<()> {
+        let handle =
+            Handle::Open(io::stdin().as_fd().try_clone_to_owned().context("stdin")?.into());
+        let (path, kind, origin) = (b"<stdin>", Kind::Special, Origin::Named);
+        self.visitor
+            .visit(Event::Entry(Entry { path, relative: path, kind, origin, handle }), outlet);
+        Ok(())
     }
 
     pub(super) fn visit_listed(&mut self, paths: &[&Path], outlet: &mut Outlet<'_, V::Output>) {

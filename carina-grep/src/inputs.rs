@@ -1,0 +1,67 @@
+//! What to search: the paths on the command line, a list of files, or standard input.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use carina_scan::Source;
+use carina_schemas::{Context, Result};
+
+use crate::Args;
+use crate::encoding::UTF8_MARK;
+
+pub fn sources<'a>(args: &'a Args, listed: Option<&'a [&'a Path]>) -> Vec<Source<'a>> {
+    let named = |path| if path == "-" { Source::Stdin } else { Source::Named(Path::new(path)) };
+    let named = args.paths().map(|path| named(path.as_os_str()));
+    let sources: Vec<_> = named.chain(listed.map(Source::Listed)).collect();
+    if !sources.is_empty() {
+        sources
+    } else if args.replace.is_none() && stdin_has_data().unwrap_or(false) {
+        vec![Source::Stdin]
+    } else {
+        vec![Source::Named(Path::new(""))]
+    }
+}
+
+/// Whether standard input is something else than a terminal or `/dev/null`.
+fn stdin_has_data() -> io::Result<bool> {
+    let kind = fs::File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?.file_type();
+    Ok(kind.is_file() || kind.is_fifo() || kind.is_socket())
+}
+
+/// The content of `--files-from`.
+pub struct FileList(Vec<u8>);
+
+impl FileList {
+    pub fn read(path: &Path) -> Result<Self> {
+        if path != "-" {
+            return fs::read(path).map(Self).context(path.display());
+        }
+        let mut list = Vec::new();
+        io::stdin().read_to_end(&mut list).context("stdin")?;
+        Ok(Self(list))
+    }
+
+    /// The names are separated by NULs if there is one, else they are lines.
+    pub fn paths(&self) -> Vec<&Path> {
+        let names: Vec<_> = if self.0.contains(&0) {
+            self.0.split(|&byte| byte == 0).collect()
+        } else {
+            let lines = self.0.strip_prefix(UTF8_MARK).unwrap_or(&self.0);
+            lines.split_inclusive(|&byte| byte == b'\n').map(without_line_ending).collect()
+        };
+        let names = names.into_iter().filter(|name| !name.is_empty());
+        names.map(|name| Path::new(OsStr::from_bytes(name))).collect()
+    }
+}
+
+pub fn without_line_ending(line: &[u8]) -> &[u8] {
+    match line {
+        [text @ .., b'\r', b'\n'] | [text @ .., b'\n'] => text,
+        _ => line,
+    }
+}

@@ -1,0 +1,121 @@
+//! Reading and searching one file after another, on one thread.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Read};
+
+use carina_scan::content::{is_binary, read_at_least};
+use carina_scan::output::Chunk;
+use carina_scan::{Entry, Event, Kind, Origin, Outlet, Visitor};
+use carina_schemas::Error;
+use grep_searcher::Searcher;
+
+use crate::Args;
+use crate::args::Mode;
+use crate::pattern::Pattern;
+use crate::report::{Report, Scratch};
+use crate::style::Style;
+
+/// Nearly every source file fits, and it still stays in the processor's cache.
+const HEAD_SIZE: usize = 256 << 10;
+/// The most that is held at once: a line with its context or, with `-U` or `--replace`, a file.
+pub const MEMORY_LIMIT: usize = 256 << 20;
+
+pub struct Search<'a> {
+    args: &'a Args,
+    pattern: Pattern,
+    style: Style,
+    searcher: Searcher,
+    head: Vec<u8>,
+    scratch: Scratch,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(args: &'a Args, pattern: &Pattern, style: Style) -> Self {
+        let (before, after) = args.context();
+        let searcher = pattern
+            .searcher()
+            .invert_match(args.invert)
+            .line_number(args.mode() == Mode::Lines)
+            .before_context(before)
+            .after_context(after)
+            .heap_limit(Some(MEMORY_LIMIT))
+            .build();
+        let (head, scratch) = (vec![0; HEAD_SIZE], Scratch::default());
+        Self { args, pattern: pattern.clone(), style, searcher, head, scratch }
+    }
+
+    fn search(&mut self, entry: Entry<'_>, outlet: &mut Outlet<'_, Chunk>) -> io::Result<()> {
+        let (path, origin, is_stream) = (entry.path, entry.origin, entry.kind != Kind::File);
+        let Some(file) = entry.open()? else { return Ok(()) };
+        let wanted = if is_stream { 1 } else { HEAD_SIZE };
+        let length = read_at_least(&file, &mut self.head, wanted)?;
+        let head = &self.head[..length];
+        let binary = !self.args.text && is_binary(head);
+        if binary && origin != Origin::Named {
+            outlet.output.counts.binary += 1;
+            return Ok(());
+        }
+
+        outlet.output.counts.searched += 1;
+        let outlet = RefCell::new(outlet);
+        let Self { args, pattern, style, scratch, searcher, .. } = self;
+        let report = Report::new(args, pattern, *style, scratch, &outlet, path, binary);
+        if length < wanted {
+            searcher.search_slice(&*pattern, head, report)
+        } else {
+            let rest = Rest { file, is_stream, outlet: &outlet };
+            searcher.search_reader(&*pattern, head.chain(rest), report)
+        }
+    }
+}
+
+impl Visitor for Search<'_> {
+    type Output = Chunk;
+
+    fn visit(&mut self, event: Event<'_>, outlet: &mut Outlet<'_, Chunk>) {
+        match event {
+            Event::Entry(entry) if entry.kind == Kind::File || entry.origin == Origin::Named => {
+                let path = entry.path;
+                if let Err(cause) = self.search(entry, outlet) {
+                    outlet.output.fail(failure(path, cause));
+                }
+            }
+            Event::Entry(_) => outlet.output.counts.skipped += 1,
+            Event::Folder { ignored, .. } => outlet.output.count_folder(ignored),
+            Event::Failed(error) => outlet.output.fail(error),
+        }
+    }
+}
+
+/// The error for a file that could not be searched to its end.
+pub fn failure(path: &[u8], cause: io::Error) -> Error {
+    // Only the memory limit gives an error that is not the system's.
+    if cause.raw_os_error().is_some() {
+        return Entry::error(path, cause);
+    }
+    let (path, limit) = (String::from_utf8_lossy(path), MEMORY_LIMIT >> 20);
+    Error::new("too_large", format!("{path}: searching it takes over {limit} MiB at once"))
+        .with_hint(
+            "the limit is on a line or, with -U or --replace, a file; --glob can leave it out",
+        )
+}
+
+/// What follows the head of a long file or a stream.
+struct Rest<'a, 'o, 'p> {
+    file: File,
+    is_stream: bool,
+    outlet: &'a RefCell<&'o mut Outlet<'p, Chunk>>,
+}
+
+impl Read for Rest<'_, '_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut outlet = self.outlet.borrow_mut();
+        if self.is_stream {
+            // More input may be long in coming.
+            outlet.output.urgent = true;
+            outlet.flush();
+        }
+        if outlet.stopped() { Ok(0) } else { self.file.read(buffer) }
+    }
+}
