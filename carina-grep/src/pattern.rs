@@ -50,7 +50,7 @@ impl Pattern {
         if built.as_ref().is_err_and(|cause| forbidden(cause) == Some("\r")) {
             // A pattern that asks for a carriage return gets to see it.
             line_terminator = LineTerminator::byte(b'\n');
-            built = builder.line_terminator(Some(b'\n')).build_many(&regexes);
+            built = builder.crlf(false).line_terminator(Some(b'\n')).build_many(&regexes);
         }
         let engine = Engine::Regex(built.map_err(|cause| {
             match forbidden(&cause) {
@@ -119,7 +119,13 @@ impl Matcher for Pattern {
     fn find_candidate_line(&self, haystack: &[u8]) -> Result<Option<LineMatchKind>, NoError> {
         match &self.engine {
             Engine::Literal(finder) => Ok(finder.find(haystack).map(LineMatchKind::Confirmed)),
-            Engine::Regex(regex) => regex.find_candidate_line(haystack),
+            Engine::Regex(regex) => Ok(match regex.find_candidate_line(haystack)? {
+                // This may be an empty match inside a CRLF, which is no part of the line.
+                Some(LineMatchKind::Confirmed(end)) if haystack[..end].ends_with(b"\r") => {
+                    Some(LineMatchKind::Candidate(end))
+                }
+                other => other,
+            }),
         }
     }
 

@@ -102,8 +102,8 @@ impl<'a, 'o, 'p> Report<'a, 'o, 'p> {
                 return false;
             }
             if first >= lines.end {
-                go_on = lines.is_empty() || self.take_match(number, &buffer[lines.clone()]);
                 let start = memrchr(b'\n', &buffer[..first]).map_or(0, |newline| newline + 1);
+                go_on = lines.is_empty() || self.take_match(number, &buffer[lines.start..start]);
                 number += memchr_iter(b'\n', &buffer[lines.start..start]).count() as u64;
                 lines.start = start;
                 self.scratch.ranges.clear();
@@ -115,7 +115,7 @@ impl<'a, 'o, 'p> Report<'a, 'o, 'p> {
             self.scratch.ranges.push(at.start() - lines.start..at.end() - lines.start);
             go_on
         });
-        go_on && (lines.is_empty() || self.take_match(number, &buffer[lines]))
+        go_on && self.take_match(number, &buffer[lines.start..block.end])
     }
 
     fn find_ranges(&mut self, line: &[u8]) {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use carina_schemas::cli::Format;
-use carina_schemas::scan::{File, Record, Summary};
+use carina_schemas::scan::{File, Folder, Record, Summary};
 use carina_schemas::text::to_wire;
 use carina_schemas::{Error, Result};
 use carina_workspace::{Visibility, VisibilityArgs};
@@ -40,6 +40,9 @@ pub struct Args {
     max_files: usize,
     #[command(flatten)]
     walk: WalkOptions,
+    /// Also list the folders that --max-depth keeps the scan out of
+    #[arg(long)]
+    folders: bool,
     /// Print one path to a line, and open no file
     #[arg(long)]
     paths_only: bool,
@@ -99,30 +102,54 @@ impl Visitor for Scanner<'_> {
             Event::Failed(error) => chunk.fail(error),
         }
     }
+
+    fn pass_folder(&mut self, folder: Entry<'_>, outlet: &mut Outlet<'_, Chunk>) {
+        if !self.args.folders {
+            return;
+        }
+        if self.json {
+            let (path, path_base64) = to_wire(self.path(&folder));
+            let record = Record::Folder(Folder { path: path.into_owned(), path_base64 });
+            self.push_record(&mut outlet.output, &record);
+        } else {
+            self.push_path(&mut outlet.output, &[self.path(&folder), b"/"].concat());
+        }
+    }
 }
 
 impl Scanner<'_> {
     fn list(&mut self, entry: Entry<'_>, chunk: &mut Chunk) -> Result<(), Error> {
-        let path = if self.args.with_root { entry.path } else { entry.relative };
-        let record = if self.json {
-            let shown = entry.path;
+        let (path, shown) = (self.path(&entry), entry.path);
+        if self.json {
             let described = self.describe(entry, path).map_err(|cause| Entry::error(shown, cause));
             let Some(file) = described? else { return Ok(()) };
-            Some(Record::File(file))
+            self.push_record(chunk, &Record::File(file));
         } else {
-            None
-        };
+            self.push_path(chunk, path);
+        }
+        chunk.counts.files += 1;
+        Ok(())
+    }
+
+    fn path<'e>(&self, entry: &Entry<'e>) -> &'e [u8] {
+        if self.args.with_root { entry.path } else { entry.relative }
+    }
+
+    fn push_record(&self, chunk: &mut Chunk, record: &Record) {
+        self.begin_result(chunk);
+        chunk.push_record(record);
+    }
+
+    fn push_path(&self, chunk: &mut Chunk, path: &[u8]) {
+        self.begin_result(chunk);
+        chunk.push_text(path, self.for_terminal);
+        chunk.push(if self.args.null { b"\0" } else { b"\n" });
+    }
+
+    fn begin_result(&self, chunk: &mut Chunk) {
         if self.args.max_files > 0 {
             chunk.mark();
         }
-        chunk.counts.files += 1;
-        if let Some(record) = record {
-            chunk.push_record(&record);
-        } else {
-            chunk.push_text(path, self.for_terminal);
-            chunk.push(if self.args.null { b"\0" } else { b"\n" });
-        }
-        Ok(())
     }
 
     fn describe(&mut self, entry: Entry<'_>, path: &[u8]) -> io::Result<Option<File>> {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use carina_schemas::{Error, Result};
-use carina_workspace::git::{self, Repository, Tracked};
+use carina_workspace::git::{self, Repository, Tracked, Variables};
 
 use crate::walk::folder_prefix;
 use file::{Candidate, RuleFile};
@@ -42,7 +42,7 @@ impl Rules {
     pub fn above(root: &Path) -> Self {
         let mut rules = Self::default();
         rules.git.push(RuleFile::parse(OUTSIDE_A_REPOSITORY, 1));
-        for parent in ruling_parents(root).into_iter().rev() {
+        for parent in ruling_parents(root, || std::env::current_dir().ok()).into_iter().rev() {
             let prefix = folder_prefix(parent.as_os_str().as_bytes());
             let open = |name: &str| {
                 RuleFile::open(rustix::fs::CWD, &[&prefix, name.as_bytes()].concat(), prefix.len())
@@ -79,7 +79,7 @@ impl Rules {
 
     /// An outer repository's rules end where an inner one begins.
     fn start_repository(&mut self, repository: Repository, top: usize) {
-        let config = repository.config();
+        let config = repository.config(&|name| std::env::var_os(name));
         self.git = Chain::default();
         self.tracked_only = false;
         for path in config.excludes_file.into_iter().chain([exclude_file(&repository)]) {
@@ -150,12 +150,9 @@ impl Chain {
 
 /// The folders above `root` whose ignore files count, nearest first: those up to the top of its
 /// repository or, outside one, up to the current folder.
-fn ruling_parents(root: &Path) -> Vec<&Path> {
-    let top = match root.ancestors().find_map(Repository::at) {
-        Some(repository) => Some(repository.work_tree),
-        None => std::env::current_dir().ok(),
-    };
-    let Some(top) = top else { return Vec::new() };
+fn ruling_parents(root: &Path, current_folder: fn() -> Option<PathBuf>) -> Vec<&Path> {
+    let work_tree = root.ancestors().find_map(Repository::at).map(|it| it.work_tree);
+    let Some(top) = work_tree.or_else(current_folder) else { return Vec::new() };
     root.ancestors().skip(1).take_while(|parent| parent.starts_with(&top)).collect()
 }
 
@@ -164,16 +161,16 @@ fn exclude_file(repository: &Repository) -> PathBuf {
 }
 
 /// The existing files and folders outside `root` that a walk of it reads, for a sandbox to allow.
-/// The walk must get this process's `HOME`, `XDG_CONFIG_HOME` and `GIT_CONFIG_*` variables.
-pub fn outside_reads(root: &Path) -> Vec<PathBuf> {
+/// The walk must run in `root`, with the `HOME`, `XDG_CONFIG_HOME` and `GIT_CONFIG_*` of `variables`.
+pub fn outside_reads(root: &Path, variables: Variables<'_>) -> Vec<PathBuf> {
     let Ok(root) = root.canonicalize() else { return Vec::new() };
     let names = || OWN_FILES.into_iter().chain([GITIGNORE, GIT]);
-    let in_parents = ruling_parents(&root).into_iter();
+    let in_parents = ruling_parents(&root, || None).into_iter();
     let in_parents = in_parents.flat_map(|parent| names().map(|name| parent.join(name)));
     let mut paths: Vec<_> =
         in_parents.filter(|path| path.is_file() && !path.is_symlink()).collect();
     if let Some(repository) = Repository::discover(&root) {
-        let config = repository.config();
+        let config = repository.config(variables);
         let files = config.files.into_iter().chain(config.excludes_file);
         let files = files.chain([exclude_file(&repository)]).filter(|file| file.is_file());
         paths.extend(files.filter_map(|file| file.canonicalize().ok()));

@@ -64,6 +64,9 @@ pub trait Visitor {
     type Output: Output;
 
     fn visit(&mut self, event: Event<'_>, outlet: &mut Outlet<'_, Self::Output>);
+
+    /// Hears of a folder that only the depth limit keeps the walk out of.
+    fn pass_folder(&mut self, _folder: Entry<'_>, _outlet: &mut Outlet<'_, Self::Output>) {}
 }
 
 pub struct Walk<'a> {

@@ -13,6 +13,8 @@ use crate::Error;
 #[schemars(rename = "ScanRecord")]
 pub enum Record {
     File(File),
+    /// With `--folders`, a folder that `--max-depth` kept the scan out of.
+    Folder(Folder),
     /// A path that could not be read. As the last line, why the scan could not run.
     Error(Error),
     /// The last line.
@@ -39,6 +41,15 @@ pub struct File {
     pub language: Cow<'static, str>,
     /// When it last changed, in Unix seconds.
     pub mtime: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Folder {
+    /// Relative to the root, with no closing slash.
+    pub path: String,
+    /// The exact bytes of a path that is not UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_base64: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

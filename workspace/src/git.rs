@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use carina_schemas::Result;
 use nix::fcntl::OFlag;
 
-pub use config::Config;
+pub use config::{Config, Variables};
 pub use tracked::Tracked;
 
 /// The folders of one checkout. All three are absolute and free of links.
@@ -60,8 +60,8 @@ impl Repository {
     }
 
     /// The settings that git would use here, from the system's, the user's and its own files.
-    pub fn config(&self) -> Config {
-        Config::load(self)
+    pub fn config(&self, variables: Variables<'_>) -> Config {
+        config::load(self, variables)
     }
 }
 

@@ -48,7 +48,7 @@ struct Child {
     file_type: FileType,
 }
 
-/// Neighbouring entries of a folder, none of them a folder itself.
+/// Neighbouring entries of a folder, none of them a folder to be walked.
 pub(super) struct Files {
     folder: Arc<Folder>,
     children: Range<usize>,
@@ -78,7 +78,11 @@ impl<V: Visitor> Walker<'_, V> {
                 origin: Origin::Walked,
                 handle: Handle::Closed { folder: fd.as_fd(), name },
             };
-            self.visitor.visit(Event::Entry(entry), outlet);
+            if child.file_type == FileType::Directory {
+                self.visitor.pass_folder(entry, outlet);
+            } else {
+                self.visitor.visit(Event::Entry(entry), outlet);
+            }
         }
     }
 
@@ -132,7 +136,8 @@ impl<V: Visitor> Walker<'_, V> {
         if let Some(error) = error {
             self.visitor.visit(Event::Failed(error), outlet);
         }
-        Ok(divide(&Arc::new(folder), inherited))
+        let descend = folder.place.depth < self.walk.max_depth;
+        Ok(divide(&Arc::new(folder), inherited, descend))
     }
 
     /// Drops the children that are not to be visited.
@@ -145,7 +150,7 @@ impl<V: Visitor> Walker<'_, V> {
         children.retain(|child| {
             let name = &names[child.name.clone()];
             let is_folder = child.file_type == FileType::Directory;
-            if name == b".git" || (is_folder && place.depth >= walk.max_depth) {
+            if name == b".git" {
                 return false;
             }
             set_name(real_path, place.prefix.len(), name);
@@ -188,12 +193,12 @@ struct Sifted {
     error: Option<Error>,
 }
 
-fn divide<'t>(folder: &Arc<Folder>, inherited: Vec<Rules>) -> Vec<Task<'t>> {
+fn divide<'t>(folder: &Arc<Folder>, inherited: Vec<Rules>, descend: bool) -> Vec<Task<'t>> {
     let mut inherited = inherited.into_iter();
     let mut tasks = Vec::new();
     for (index, child) in folder.children.iter().enumerate() {
         match (child.file_type, tasks.last_mut()) {
-            (FileType::Directory, _) => tasks.push(Task::Subfolder(Subfolder {
+            (FileType::Directory, _) if descend => tasks.push(Task::Subfolder(Subfolder {
                 parent: folder.clone(),
                 name: child.name.clone(),
                 rules: inherited.next(),
