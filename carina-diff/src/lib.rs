@@ -4,3 +4,4 @@ pub mod git;
 pub mod lines;
 pub mod pair;
 pub mod patch;
+pub mod terminal;

@@ -1,0 +1,118 @@
+//! Runs one command and prints its records.
+
+mod args;
+mod text;
+
+use std::io::{self, BufWriter, IsTerminal, Read};
+use std::path::Path;
+use std::process::ExitCode;
+
+use args::{Args, Command};
+use carina_patch_native::{Options, PATCH_BYTES, Patcher, Subject};
+use carina_schemas::cli::{self, Format};
+use carina_schemas::patch::{Outcome, Record};
+use carina_schemas::{Context, Error, JsonLines, Result};
+use carina_workspace::Root;
+
+/// The codes of exit status 1: the patch is understood, but is not right for these files.
+const REFUSALS: [&str; 19] = [
+    "already_applied",
+    "already_exists",
+    "already_rolled_back",
+    "ambiguous",
+    "ambiguous_path",
+    "concurrent_change",
+    "hash_mismatch",
+    "invalid_path",
+    "invalid_plan",
+    "is_a_directory",
+    "link_refused",
+    "modified",
+    "no_match",
+    "not_a_directory",
+    "not_a_file",
+    "not_found",
+    "outside_workspace",
+    "overlapping_hunks",
+    "rollback_conflict",
+];
+
+pub fn main() -> ExitCode {
+    let mut records = Vec::new();
+    let args = cli::parse::<Args>();
+    let format = args.as_ref().map_or(Format::Json, |args| args.format);
+    let outcome = args.and_then(|args| run(args, &mut records)).unwrap_or_else(Outcome::failed);
+    let error = outcome.error.clone();
+    records.push(Record::Result(outcome));
+    // What was done stays done if nobody listens, so the exit status still tells of it.
+    if let Some(unprinted) = print(&records, format).err().filter(|error| !error.is_closed_pipe()) {
+        cli::complain("carina-patch-native", &unprinted);
+    }
+    let Some(error) = error else { return ExitCode::SUCCESS };
+    cli::complain("carina-patch-native", &error);
+    ExitCode::from(if REFUSALS.contains(&&*error.code) { 1 } else { 2 })
+}
+
+fn run(args: Args, out: &mut Vec<Record>) -> Result<Outcome> {
+    // Nothing else is looked at before the input ends, so the tool can be started ahead of time.
+    let input = match &args.command {
+        Command::DryRun
+        | Command::Apply
+        | Command::Verify { patch_id: None }
+        | Command::Rollback { patch_id: None, .. } => read_input()?,
+        _ => Vec::new(),
+    };
+    let options = Options {
+        strip: args.strip,
+        follow_links: !args.no_follow,
+        confined: args.root.is_some(),
+        dry_run: matches!(args.command, Command::DryRun | Command::Rollback { dry_run: true, .. }),
+        diffs: args.diff,
+        journal_limit: args.journal_limit,
+    };
+    let root = Root::open(args.root.as_deref().unwrap_or(Path::new(".")));
+    let patcher =
+        Patcher::new(root.map_err(|error| Error::new("invalid_root", error.message))?, options)?;
+    match args.command {
+        Command::DryRun | Command::Apply => patcher.apply(&input, out),
+        Command::Verify { patch_id } => patcher.verify(subject(patch_id.as_deref(), &input)?, out),
+        Command::Rollback { patch_id, label, .. } => {
+            patcher.rollback(subject(patch_id.as_deref(), &input)?, label, out)
+        }
+        Command::List { limit } => patcher.list(limit.unwrap_or(usize::MAX), out),
+        Command::Show { patch_id } => patcher.show(&patch_id, out),
+        Command::Recover => patcher.recover(out),
+    }
+}
+
+/// Reads a byte past the limit at most, which parsing then refuses.
+fn read_input() -> Result<Vec<u8>> {
+    let mut input = Vec::new();
+    if !io::stdin().is_terminal() {
+        io::stdin()
+            .take(PATCH_BYTES as u64 + 1)
+            .read_to_end(&mut input)
+            .context("standard input")?;
+    }
+    Ok(input)
+}
+
+fn subject<'a>(patch_id: Option<&'a str>, input: &'a [u8]) -> Result<Subject<'a>> {
+    match patch_id {
+        Some(patch_id) => Ok(Subject::Id(patch_id)),
+        None if input.is_empty() => Err(Error::new("usage", "no patch is named")
+            .with_hint("give a PATCH_ID, which `list` shows, or the patch on standard input")),
+        None => Ok(Subject::Patch(input)),
+    }
+}
+
+fn print(records: &[Record], format: Format) -> Result<()> {
+    let mut out = JsonLines(BufWriter::with_capacity(64 << 10, io::stdout().lock()));
+    for record in records {
+        match format {
+            Format::Json => out.write(record)?,
+            Format::Text => text::write(&mut out.0, record).context("output")?,
+        }
+    }
+    out.flush()
+}

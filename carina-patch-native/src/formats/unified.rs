@@ -1,0 +1,132 @@
+//! Unified and git diffs, alone or within mails, logs and Markdown.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use carina_schemas::Result;
+use carina_schemas::patch::Entry;
+
+use super::git_header;
+use super::hunk::{self, Header, is_bullet};
+use super::names::{Names, Prefixes};
+use super::reader::Reader;
+use crate::limits;
+
+/// The change to one file, before its names have lost their prefixes.
+#[derive(Default)]
+pub struct FileDiff {
+    pub names: Names,
+    pub entry: Entry,
+    /// It is the first of a commit.
+    starts_commit: bool,
+}
+
+pub fn starts_file(reader: &Reader) -> bool {
+    reader.rest().starts_with(b"diff --git ") || starts_names(reader)
+}
+
+pub fn starts_names(reader: &Reader) -> bool {
+    let mut ahead = reader.clone();
+    ahead.take_after("--- ").is_some() && ahead.rest().starts_with(b"+++ ")
+}
+
+/// Whether `line` starts a mail of `git format-patch` or a commit of `git log`.
+pub fn starts_message(line: &[u8]) -> bool {
+    let name = line.strip_prefix(b"From ").or(line.strip_prefix(b"commit "));
+    name.and_then(|name| name.get(..40)).is_some_and(|name| name.iter().all(u8::is_ascii_hexdigit))
+}
+
+pub fn parse(
+    mut reader: Reader,
+    strip: Option<usize>,
+    exists: &dyn Fn(&Path) -> bool,
+) -> Result<Vec<Entry>> {
+    let mut files: Vec<FileDiff> = Vec::new();
+    let mut in_message = true;
+    let mut binary_allowance = limits::FILE_BYTES;
+    while let Some(line) = reader.peek() {
+        let current = files.last_mut().filter(|_| !in_message);
+        if starts_file(&reader) {
+            let start = reader.clone();
+            let mut file = FileDiff { starts_commit: in_message, ..FileDiff::default() };
+            git_header::read(&mut reader, &mut file, &mut binary_allowance)?;
+            if !file.names.is_named() {
+                return Err(start.error("no file name can be read here"));
+            }
+            files.push(file);
+            in_message = false;
+        } else if line.starts_with(b"diff --cc ") || line.starts_with(b"diff --combined ") {
+            return Err(reader.error("the combined diff of a merge cannot be applied"));
+        } else if line.starts_with(b"Binary files ") && line.ends_with(b" differ") {
+            return Err(git_header::no_binary_data(&reader));
+        } else if let Some(file) = current.filter(|_| line.starts_with(b"@@")) {
+            reader.next();
+            let (from_git, creates) = (file.names.from_git, file.entry.existed == Some(false));
+            let hunk = hunk::read(&mut reader, Header::parse(&line[2..]), from_git, creates)?;
+            file.entry.hunks.push(hunk);
+        } else if line.starts_with(b"@@ -") && files.is_empty() && !has_message(&reader) {
+            return Err(reader.error("a hunk comes before the `---` and `+++` lines of any file"));
+        } else if !in_message && looks_like_change(line) {
+            return Err(reader
+                .error("a changed line stands outside any hunk")
+                .with_hint("start each hunk with `@@`, and each line of context with a space"));
+        } else {
+            in_message |= starts_message(line) || line == b"-- ";
+            reader.next();
+        }
+    }
+    let prefixes = Prefixes::of(files.iter().map(|file| &file.names), strip, exists);
+    let (mut entries, mut commit) = (Vec::with_capacity(files.len()), Commit::default());
+    for FileDiff { names, mut entry, starts_commit } in files {
+        prefixes.name(&names, &mut entry)?;
+        if starts_commit || commit.precedes(&entry) {
+            std::mem::take(&mut commit).finish(&mut entries);
+        }
+        commit.add(entry);
+    }
+    commit.finish(&mut entries);
+    Ok(entries)
+}
+
+/// Whether the patch starts as a mail or a commit, whose text may quote anything.
+fn has_message(reader: &Reader) -> bool {
+    reader.first_line().is_some_and(starts_message)
+}
+
+fn looks_like_change(line: &[u8]) -> bool {
+    let is_rule = line.trim_ascii_end().iter().all(|&byte| byte == b'-');
+    matches!(line, [b'+' | b'-', ..]) && !is_rule && !is_bullet(line)
+}
+
+/// The files of one commit. Git means them all to start from the same tree, whereas a plan's
+/// entries follow each other.
+#[derive(Default)]
+struct Commit {
+    entries: Vec<Entry>,
+    created: HashSet<String>,
+    modified: HashSet<String>,
+}
+
+impl Commit {
+    /// Whether `entry` builds on one of these, so that it must belong to the next commit.
+    fn precedes(&self, entry: &Entry) -> bool {
+        self.created.contains(&entry.path)
+            || (!entry.copies() && self.modified.contains(&entry.path))
+    }
+
+    fn add(&mut self, entry: Entry) {
+        match entry.move_to.as_ref().or(entry.copy_to.as_ref()) {
+            Some(destination) => self.created.insert(destination.clone()),
+            None if entry.delete => false,
+            None if entry.existed == Some(false) => self.created.insert(entry.path.clone()),
+            None => self.modified.insert(entry.path.clone()),
+        };
+        self.entries.push(entry);
+    }
+
+    /// Copies go before their sources change, and paths are freed before they are taken.
+    fn finish(mut self, entries: &mut Vec<Entry>) {
+        self.entries.sort_by_cached_key(|entry| (!entry.copies(), !entry.delete, !entry.moves()));
+        entries.append(&mut self.entries);
+    }
+}

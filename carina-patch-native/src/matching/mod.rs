@@ -1,0 +1,34 @@
+//! Finds the text that an edit or hunk means, and works out what replaces it. Does no I/O.
+
+mod body;
+mod edits;
+mod fit;
+mod hunks;
+mod locate;
+mod refusal;
+mod text;
+
+use carina_schemas::patch::Matched;
+
+use crate::splices::Splices;
+
+pub use edits::apply_edits;
+pub use hunks::apply_hunks;
+pub use refusal::within;
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub struct Rewrite {
+    pub splices: Splices,
+    pub matched: Matched,
+}
+
+impl Rewrite {
+    pub fn exact(splices: Splices) -> Self {
+        Self { splices, matched: Matched::Exact }
+    }
+}
+
+pub fn is_utf16(text: &[u8]) -> bool {
+    matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}

@@ -1,0 +1,110 @@
+//! Swaps staged files in, and out again.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+
+use carina_schemas::{Context, Result};
+use rustix::fs::{self, Mode};
+use rustix::io::Errno;
+
+use super::{Transaction, rename};
+use crate::folders::Folder;
+use crate::state::Stamp;
+use crate::tree::changed_meanwhile;
+
+/// Where one step stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Swap {
+    Pending,
+    Made,
+    /// Somebody has edited the file since a crash.
+    LeftAlone,
+}
+
+impl Transaction<'_> {
+    /// Makes the pending swaps durably. `stamps` are those that the old files must still have.
+    pub(super) fn swap_in(&self, swaps: &mut [Swap], stamps: &[Option<Stamp>]) -> Result<()> {
+        let folders = &self.record.manifest.folders;
+        // Files go before their folders do, and before folders take their names.
+        for deleting in [true, false] {
+            for (index, step) in self.steps().iter().enumerate() {
+                if swaps[index] != Swap::Pending || step.after.is_none() != deleting {
+                    continue;
+                }
+                match self.swap(index, true) {
+                    Err(cause)
+                        if matches!(
+                            cause.kind(),
+                            ErrorKind::NotFound | ErrorKind::AlreadyExists
+                        ) =>
+                    {
+                        Err(changed_meanwhile(&step.path))
+                    }
+                    swapped => swapped.context(step.path.display()),
+                }?;
+                swaps[index] = Swap::Made;
+                // What was swapped out must be what was read, or another writer's work would go.
+                if let Some(stamp) = stamps[index]
+                    && self.tree.stat(&self.temporary(index))?.as_ref().map(Stamp::of)
+                        != Some(stamp)
+                {
+                    return Err(changed_meanwhile(&step.path));
+                }
+            }
+            if deleting {
+                self.replace_folders(&folders.removed, &folders.made)?;
+            }
+        }
+        self.sync()
+    }
+
+    /// Takes back the swaps that were made, durably.
+    pub(super) fn swap_out(&self, swaps: &mut [Swap]) -> Result<()> {
+        let folders = &self.record.manifest.folders;
+        for deleting in [false, true] {
+            for (index, step) in self.steps().iter().enumerate() {
+                if swaps[index] == Swap::Made && step.after.is_none() == deleting {
+                    self.swap(index, false).context(step.path.display())?;
+                    swaps[index] = Swap::Pending;
+                }
+            }
+            if !deleting {
+                self.replace_folders(&folders.made, &folders.removed)?;
+            }
+        }
+        self.sync()
+    }
+
+    pub(super) fn swap(&self, index: usize, forward: bool) -> io::Result<()> {
+        let (step, temporary) = (&self.steps()[index], self.temporary(index));
+        match (step.before.is_some(), step.after.is_some()) {
+            (true, true) => rename::exchange(self.tree, &temporary, &step.path),
+            (deletes, _) if deletes == forward => {
+                rename::to_free_name(self.tree, &step.path, &temporary)
+            }
+            _ => rename::to_free_name(self.tree, &temporary, &step.path),
+        }
+    }
+
+    fn replace_folders(&self, remove: &[Folder], make: &[Folder]) -> Result<()> {
+        for Folder { path, .. } in remove.iter().rev() {
+            rename::remove_folder(self.tree, path).context(path.display())?;
+        }
+        make.iter().try_for_each(|folder| self.make_folder(folder).context(folder.path.display()))
+    }
+
+    fn make_folder(&self, Folder { path, attributes }: &Folder) -> io::Result<()> {
+        let (parent, name) = self.tree.locate(path)?;
+        let permissions = if attributes.is_some() { 0o700 } else { 0o777 };
+        match fs::mkdirat(parent, name, Mode::from_raw_mode(permissions)) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(cause) => return Err(cause.into()),
+        }
+        let Some(attributes) = attributes else { return Ok(()) };
+        match attributes.write(self.tree.folder(path)?.as_fd()) {
+            // Files must not stay lost because their folder cannot be given back to another user.
+            Ok(()) | Err(Errno::PERM) => Ok(()),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+}
