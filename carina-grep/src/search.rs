@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 
-use carina_scan::content::{is_binary, read_at_least};
+use carina_scan::content::{ReadBuffer, is_binary, read_at_least};
 use carina_scan::output::Chunk;
 use carina_scan::{Entry, Event, Kind, Origin, Outlet, Visitor};
 use carina_schemas::Error;
@@ -18,6 +18,7 @@ use crate::style::Style;
 
 /// Nearly every source file fits, and it still stays in the processor's cache.
 const HEAD_SIZE: usize = 256 << 10;
+const SECTOR_SIZE: usize = 512;
 /// The most that is held at once: a line with its context or, with `-U` or `--replace`, a file.
 pub const MEMORY_LIMIT: usize = 256 << 20;
 
@@ -26,7 +27,7 @@ pub struct Search<'a> {
     pattern: Pattern,
     style: Style,
     searcher: Searcher,
-    head: Vec<u8>,
+    head: ReadBuffer,
     scratch: Scratch,
 }
 
@@ -41,16 +42,24 @@ impl<'a> Search<'a> {
             .after_context(after)
             .heap_limit(Some(MEMORY_LIMIT))
             .build();
-        let (head, scratch) = (vec![0; HEAD_SIZE], Scratch::default());
+        let (head, scratch) = (ReadBuffer::new(HEAD_SIZE), Scratch::default());
         Self { args, pattern: pattern.clone(), style, searcher, head, scratch }
     }
 
     fn search(&mut self, entry: Entry<'_>, outlet: &mut Outlet<'_, Chunk>) -> io::Result<()> {
         let (path, origin, is_stream) = (entry.path, entry.origin, entry.kind != Kind::File);
+        let on_disk = entry.is_on_disk();
         let Some(file) = entry.open()? else { return Ok(()) };
-        let wanted = if is_stream { 1 } else { HEAD_SIZE };
-        let length = read_at_least(&file, &mut self.head, wanted)?;
-        let head = &self.head[..length];
+        let buffer = self.head.as_mut_slice();
+        let mut length = read_at_least(&file, buffer, 1)?;
+        // A disk stops short of the buffer's end only at the file's end or at a failing sector,
+        // which saves nearly every file the call that would return nothing.
+        let mut is_whole = length == 0 || (on_disk && length % SECTOR_SIZE != 0);
+        if !is_whole && !is_stream {
+            length += read_at_least(&file, &mut buffer[length..], HEAD_SIZE - length)?;
+            is_whole = length < HEAD_SIZE;
+        }
+        let head = &buffer[..length];
         let binary = !self.args.text && is_binary(head);
         if binary && origin != Origin::Named {
             outlet.output.counts.binary += 1;
@@ -61,7 +70,7 @@ impl<'a> Search<'a> {
         let outlet = RefCell::new(outlet);
         let Self { args, pattern, style, scratch, searcher, .. } = self;
         let report = Report::new(args, pattern, *style, scratch, &outlet, path, binary);
-        if length < wanted {
+        if is_whole {
             searcher.search_slice(&*pattern, head, report)
         } else {
             let rest = Rest { file, is_stream, outlet: &outlet };

@@ -10,7 +10,7 @@ use carina_schemas::{Error, Result};
 use carina_workspace::{Visibility, VisibilityArgs};
 use clap::Parser;
 
-use crate::content::{SNIFF_LENGTH, is_binary, read_at_least};
+use crate::content::{ReadBuffer, SNIFF_LENGTH, is_binary, read_at_least};
 use crate::output::{Chunk, Printer};
 use crate::{Entry, Event, Kind, Outlet, Source, Visitor, Walk, WalkOptions, language};
 
@@ -65,7 +65,8 @@ pub fn run(args: Args) -> Result<u8> {
     let json = !(args.paths_only || args.null || args.format == Format::Text);
     let for_terminal = !args.null && io::stdout().is_terminal();
     let mut printer = Printer::new(NAME, json, Some(args.max_files).filter(|&limit| limit > 0));
-    let new_scanner = || Scanner { args: &args, json, for_terminal, head: [0; SNIFF_LENGTH] };
+    let new_scanner =
+        || Scanner { args: &args, json, for_terminal, head: ReadBuffer::new(SNIFF_LENGTH) };
     walk.run(&[Source::Named(&args.root)], new_scanner, |chunk| printer.print(chunk));
 
     let (counts, truncated) = (printer.counts, printer.truncated);
@@ -85,7 +86,7 @@ struct Scanner<'a> {
     args: &'a Args,
     json: bool,
     for_terminal: bool,
-    head: [u8; SNIFF_LENGTH],
+    head: ReadBuffer,
 }
 
 impl Visitor for Scanner<'_> {
@@ -101,6 +102,10 @@ impl Visitor for Scanner<'_> {
             Event::Folder { ignored, .. } => chunk.count_folder(ignored),
             Event::Failed(error) => chunk.fail(error),
         }
+    }
+
+    fn reads_files(&self) -> bool {
+        self.json
     }
 
     fn pass_folder(&mut self, folder: Entry<'_>, outlet: &mut Outlet<'_, Chunk>) {
@@ -156,13 +161,14 @@ impl Scanner<'_> {
         let Some(file) = entry.open()? else { return Ok(None) };
         let status = rustix::fs::fstat(&file)?;
         let size = status.st_size as u64;
-        let length = read_at_least(&file, &mut self.head, SNIFF_LENGTH.min(size as usize))?;
+        let head = self.head.as_mut_slice();
+        let length = read_at_least(&file, head, SNIFF_LENGTH.min(size as usize))?;
         let (text, path_base64) = to_wire(path);
         Ok(Some(File {
             path: text.into_owned(),
             path_base64,
             size,
-            binary: is_binary(&self.head[..length]),
+            binary: is_binary(&head[..length]),
             large: size > self.args.max_size,
             language: language(path).into(),
             mtime: status.st_mtime,

@@ -12,6 +12,8 @@ use crate::Output;
 
 /// The size at which output is worth a system call.
 pub const WRITE_SIZE: usize = 64 << 10;
+/// Spares a chunk the first several rounds of growing.
+const FIRST_CAPACITY: usize = 1000;
 /// Linux lets anyone grow a pipe this far, which saves switching to the reader so often.
 const PIPE_SIZE: usize = 1 << 20;
 
@@ -78,7 +80,11 @@ impl Chunk {
         self.errors.push((self.bytes.len(), error));
     }
 
+    #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
+        if self.bytes.capacity() == 0 {
+            self.bytes.reserve(FIRST_CAPACITY);
+        }
         self.bytes.extend_from_slice(bytes);
     }
 

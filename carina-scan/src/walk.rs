@@ -65,6 +65,11 @@ pub trait Visitor {
 
     fn visit(&mut self, event: Event<'_>, outlet: &mut Outlet<'_, Self::Output>);
 
+    /// A visitor that needs only names gets them in larger tasks.
+    fn reads_files(&self) -> bool {
+        true
+    }
+
     /// Hears of a folder that only the depth limit keeps the walk out of.
     fn pass_folder(&mut self, _folder: Entry<'_>, _outlet: &mut Outlet<'_, Self::Output>) {}
 }
@@ -215,6 +220,10 @@ struct Lister;
 
 impl Visitor for Lister {
     type Output = Listing;
+
+    fn reads_files(&self) -> bool {
+        false
+    }
 
     fn visit(&mut self, event: Event<'_>, outlet: &mut Outlet<'_, Listing>) {
         let listing = &mut outlet.output;

@@ -1,6 +1,6 @@
 """carina-grep, with no index, against ripgrep."""
 
-import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,15 +23,9 @@ UNTUNED = [
 ]
 
 
-def our_matches(command: Command) -> list[tuple[str, int]]:
-    records = map(json.loads, command.output().splitlines())
-    return [(record["file"], record["line"]) for record in records if record["type"] == "match"]
-
-
-def rg_matches(command: Command) -> list[tuple[str, int]]:
-    records = map(json.loads, command.output().splitlines())
-    matches = (record["data"] for record in records if record["type"] == "match")
-    return sorted((match["path"]["text"], match["line_number"]) for match in matches)
+#: The file and line of a match. Parsing a million records would take longer than the timing.
+OUR_MATCH = re.compile(rb'\{"type":"match","file":"([^"]*)","line":(\d+)')
+RG_MATCH = re.compile(rb'\{"type":"match","data":\{"path":\{"text":"([^"]*)".*"line_number":(\d+)')
 
 
 def literal(name: str, tree: Path, text: str, targets: dict[str, float | None]) -> list[Result]:
@@ -41,7 +35,10 @@ def literal(name: str, tree: Path, text: str, targets: dict[str, float | None]) 
         Command([install.ripgrep(), *flags.split(), *SAME_FILES, "-F", text], tree)
         for flags in targets
     ]
-    require_equal("matches", our_matches(ours), rg_matches(peers[0]))
+    found = OUR_MATCH.findall(ours.output())
+    require_equal("whether there are matches", bool(found), True)
+    by_file = sorted(RG_MATCH.findall(peers[0].output()), key=lambda match: match[0])
+    require_equal("matches", found, by_file)
     our_time, *peer_times = race(ours, *peers)
     return [
         Result(f"grep {name}, {text}", our_time, f"rg {flags}", peer_time, target)

@@ -80,3 +80,16 @@ fn no_flag_or_name_reaches_a_hidden_file() {
         assert_eq!([&summary["searched"], &summary["skipped"], &summary["ignored"]], [0, 0, 0]);
     }
 }
+
+#[test]
+fn a_file_is_read_to_its_end_whatever_its_size_or_file_system() {
+    let scratch = Scratch::new("");
+    let sizes = [1, 511, 512, 4096, (256 << 10) - 1, 256 << 10, (256 << 10) + 1];
+    for size in sizes {
+        scratch.write(size.to_string(), "\n".repeat(size - 1) + "x");
+    }
+    assert_eq!(grep(&scratch, &["x"]).last()["summary"]["matches"], sizes.len());
+    // Each read of this file returns about a page, and the stack comes last in it.
+    let args = ["-l", "[stack]", "/proc/self", "--glob=/smaps", "--max-depth=1"];
+    assert_eq!(text(&scratch, &args), "/proc/self/smaps\n");
+}

@@ -60,7 +60,7 @@ impl RuleFile {
     pub fn ignores(&self, candidate: &Candidate<'_>) -> Option<bool> {
         let path = &candidate.path[self.base..];
         let name_start = Some(candidate.name_start - self.base).filter(|&start| start > 0);
-        let matches = |pattern: &&Pattern| {
+        let matches = |pattern: &Pattern| {
             let (is_folder, mode) = (Some(candidate.is_folder), Mode::NO_MATCH_SLASH_LITERAL);
             pattern.matches_repo_relative_path(
                 path.into(),
@@ -70,9 +70,15 @@ impl RuleFile {
                 mode,
             )
         };
-        let possible = self.sketches.iter().zip(&self.patterns).rev();
-        let possible = possible.filter(|(sketch, _)| sketch.is_within(candidate.sketch));
-        possible.map(|(_, pattern)| pattern).find(matches).map(|pattern| !pattern.is_negative())
+        let sketch = candidate.sketch;
+        let mut untried = &self.sketches[..];
+        loop {
+            let index = untried.iter().rposition(|pattern| pattern.is_within(sketch))?;
+            if matches(&self.patterns[index]) {
+                return Some(!self.patterns[index].is_negative());
+            }
+            untried = &untried[..index];
+        }
     }
 }
 

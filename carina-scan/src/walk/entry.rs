@@ -3,12 +3,16 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::OnceLock;
 
 use carina_schemas::Error;
 use rustix::fs::{FileType, Mode, OFlags};
 
 /// With these, opening a FIFO does not wait, and opening a terminal does not adopt it.
 pub(super) const READ_FLAGS: OFlags = OFlags::CLOEXEC.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+
+/// The numbers of ext4, XFS, Btrfs, tmpfs and overlayfs in statfs(2).
+const LOCAL_TYPES: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -47,7 +51,7 @@ pub struct Entry<'a> {
 
 pub(super) enum Handle<'a> {
     Open(File),
-    Closed { folder: BorrowedFd<'a>, name: &'a [u8] },
+    Closed { folder: BorrowedFd<'a>, on_disk: &'a OnceLock<bool>, name: &'a [u8] },
 }
 
 impl Entry<'_> {
@@ -56,7 +60,7 @@ impl Entry<'_> {
     pub fn open(self) -> io::Result<Option<File>> {
         match self.handle {
             Handle::Open(file) => Ok(Some(file)),
-            Handle::Closed { folder, name } => {
+            Handle::Closed { folder, name, .. } => {
                 match rustix::fs::openat(folder, name, READ_FLAGS | OFlags::NOFOLLOW, Mode::empty())
                 {
                     Err(rustix::io::Errno::NOENT) => Ok(None),
@@ -64,6 +68,15 @@ impl Entry<'_> {
                 }
             }
         }
+    }
+
+    /// Whether it is known to lie on a local file system, whose reads are not cut short at will as
+    /// those of `/proc` or FUSE are.
+    pub fn is_on_disk(&self) -> bool {
+        let Handle::Closed { folder, on_disk, .. } = self.handle else { return false };
+        *on_disk.get_or_init(|| {
+            rustix::fs::fstatfs(folder).is_ok_and(|it| LOCAL_TYPES.contains(&(it.f_type as u32)))
+        })
     }
 
     /// The error for a failed system call on the entry at `path`.

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use carina_schemas::{Error, Result};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
@@ -16,6 +16,8 @@ use crate::rules::{Rules, Verdict};
 
 /// Far beyond any real tree, and within the descriptors that a process may hold.
 const MAX_DEPTH: usize = 500;
+/// The files in one task, if they are not read.
+const NAMES_BATCH: usize = 1024;
 
 /// Where a folder is.
 pub(super) struct Place {
@@ -36,6 +38,7 @@ impl Place {
 
 struct Folder {
     fd: OwnedFd,
+    on_disk: OnceLock<bool>,
     place: Place,
     /// The names of `children`, each followed by `/` for a folder and NUL for anything else. That
     /// makes their order the order of whole paths.
@@ -62,7 +65,7 @@ pub(super) struct Subfolder {
 
 impl<V: Visitor> Walker<'_, V> {
     pub(super) fn visit_files(&mut self, files: &Files, outlet: &mut Outlet<'_, V::Output>) {
-        let Folder { fd, place, names, children } = &*files.folder;
+        let Folder { fd, on_disk, place, names, children } = &*files.folder;
         place.show(&mut self.shown_path);
         let name_start = self.shown_path.len();
         for child in &children[files.children.clone()] {
@@ -76,7 +79,7 @@ impl<V: Visitor> Walker<'_, V> {
                 relative: &self.shown_path[place.start.shown_prefix.len()..],
                 kind: child.file_type.into(),
                 origin: Origin::Walked,
-                handle: Handle::Closed { folder: fd.as_fd(), name },
+                handle: Handle::Closed { folder: fd.as_fd(), on_disk, name },
             };
             if child.file_type == FileType::Directory {
                 self.visitor.pass_folder(entry, outlet);
@@ -137,7 +140,14 @@ impl<V: Visitor> Walker<'_, V> {
             self.visitor.visit(Event::Failed(error), outlet);
         }
         let descend = folder.place.depth < self.walk.max_depth;
-        Ok(divide(&Arc::new(folder), inherited, descend))
+        let batch = if self.visitor.reads_files() { BATCH } else { NAMES_BATCH };
+        let tasks = divide(&Arc::new(folder), inherited, descend, batch);
+        // Most folders make one task, which is not worth queueing.
+        if let [Task::Files(files)] = &tasks[..] {
+            self.visit_files(files, outlet);
+            return Ok(Vec::new());
+        }
+        Ok(tasks)
     }
 
     /// Drops the children that are not to be visited.
@@ -193,7 +203,12 @@ struct Sifted {
     error: Option<Error>,
 }
 
-fn divide<'t>(folder: &Arc<Folder>, inherited: Vec<Rules>, descend: bool) -> Vec<Task<'t>> {
+fn divide<'t>(
+    folder: &Arc<Folder>,
+    inherited: Vec<Rules>,
+    descend: bool,
+    batch: usize,
+) -> Vec<Task<'t>> {
     let mut inherited = inherited.into_iter();
     let mut tasks = Vec::new();
     for (index, child) in folder.children.iter().enumerate() {
@@ -203,7 +218,7 @@ fn divide<'t>(folder: &Arc<Folder>, inherited: Vec<Rules>, descend: bool) -> Vec
                 name: child.name.clone(),
                 rules: inherited.next(),
             })),
-            (_, Some(Task::Files(files))) if files.children.len() < BATCH => {
+            (_, Some(Task::Files(files))) if files.children.len() < batch => {
                 files.children.end += 1
             }
             _ => tasks
@@ -215,7 +230,7 @@ fn divide<'t>(folder: &Arc<Folder>, inherited: Vec<Rules>, descend: bool) -> Vec
 
 impl Folder {
     fn read(fd: OwnedFd, place: Place, buffer: &mut [MaybeUninit<u8>]) -> Result<Self, Errno> {
-        let (mut names, mut children) = (Vec::with_capacity(512), Vec::with_capacity(32));
+        let (mut names, mut children) = (Vec::with_capacity(1000), Vec::with_capacity(40));
         let mut entries = RawDir::new(&fd, buffer);
         while let Some(entry) = entries.next() {
             let entry = match entry {
@@ -238,7 +253,7 @@ impl Folder {
             names.push(if file_type == FileType::Directory { b'/' } else { 0 });
         }
         children.sort_unstable_by_key(|child| &names[child.name.start..=child.name.end]);
-        Ok(Self { fd, place, names, children })
+        Ok(Self { fd, on_disk: OnceLock::new(), place, names, children })
     }
 
     fn has(&self, name: &str) -> bool {
