@@ -8,7 +8,9 @@ mod error;
 mod jsonl;
 pub mod text;
 
+pub mod call;
 pub mod diff;
+pub mod event;
 pub mod grep;
 pub mod patch;
 pub mod pty;
@@ -29,6 +31,8 @@ pub fn documents() -> Vec<(&'static str, Schema)> {
         patch::documents,
         run::documents,
         pty::documents,
+        call::documents,
+        event::documents,
     ]
     .iter()
     .flat_map(|documents| documents())

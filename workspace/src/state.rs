@@ -1,12 +1,16 @@
 //! Where state and settings live: always outside the workspace.
 
 use std::env;
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
 use carina_schemas::{Context, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
 /// `$CARINA_STATE_DIR`, else `$XDG_STATE_HOME/carina`.
 pub fn state_dir() -> Result<PathBuf> {
@@ -33,6 +37,38 @@ pub fn workspace_dir(root: &Path) -> Result<PathBuf> {
 /// Creates `dir` and its parents for their owner alone, since state holds copies of source.
 pub fn create_private(dir: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir).context(dir.display())
+}
+
+/// Replaces the file at `path` with `document` as JSON, durably and in one step.
+pub fn save(path: &Path, document: &impl Serialize) -> Result<()> {
+    let dir = path.parent().unwrap_or(Path::new("."));
+    let write = || {
+        let mut file = NamedTempFile::new_in(dir)?;
+        file.write_all(&serde_json::to_vec(document)?)?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        File::open(dir)?.sync_all()
+    };
+    write().context(path.display())
+}
+
+/// Reads what [`save`] wrote, if anything, refusing a `version` above `newest_version`.
+pub fn load<T: DeserializeOwned>(path: &Path, newest_version: u32) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let text = match fs::read(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.context(path.display())?,
+    };
+    let damaged = |cause| Error::new("state_damaged", format!("{}: {cause}", path.display()));
+    let Versioned { version } = serde_json::from_slice(&text).map_err(damaged)?;
+    if version > newest_version {
+        let message = format!("{} has format {version}, from a newer release", path.display());
+        return Err(Error::new("newer_format", message).with_hint("upgrade the Carina tools"));
+    }
+    serde_json::from_slice(&text).map_err(damaged)
 }
 
 fn xdg_dir(variable: &str, below_home: &str) -> Result<PathBuf> {

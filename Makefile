@@ -1,0 +1,37 @@
+# `make demo` and `make test` need only Rust, a C compiler, git and Python.
+
+VENV := .cache/venv/bin
+
+.PHONY: build demo test lint generate bench setup
+
+build:
+	cargo build --release --locked
+
+# A debug build, because it is ready in a third of the time.
+demo:
+	cargo build --locked
+	examples/demo.sh target/debug
+
+test: setup
+	cargo build --locked
+	cargo test --locked --workspace
+	$(VENV)/pytest --quiet tests/mcp
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	$(VENV)/ruff format --check .
+	$(VENV)/ruff check .
+	$(VENV)/mypy
+
+# Rewrites schemas/*.schema.json and docs/tools.md from the code.
+generate:
+	cargo build
+	UPDATE_GENERATED=1 cargo test --workspace --test schemas
+
+# `make bench ROWS="scan mcp"` runs only the rows whose names start so.
+bench:
+	python3 -m tests.bench $(ROWS)
+
+setup:
+	tests/setup.sh

@@ -1,0 +1,204 @@
+//! `exec`: `run` for shells and CI, with the command's own output and exit code.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use carina_policy::Access;
+use carina_schemas::call::Pending;
+use carina_schemas::cli::complain;
+use carina_schemas::text::printable;
+use carina_schemas::{Context, Error, Result};
+use serde_json::{Value, json};
+
+use super::{NAME, Scope, print};
+use crate::approvals::{self, Settlement};
+use crate::client::Client;
+use crate::protocol::{CallRequest, Request, Update};
+use crate::tools::command::Ending;
+
+const REFUSED: u8 = 125;
+/// What a shell reports for a program that a closed pipe ended.
+const CLOSED_PIPE: u8 = 141;
+
+const EXAMPLES: &str = "\
+Exit status: the command's; 124 after a time-out; 125 if it was refused; 126 or 127 if it cannot run.
+
+Examples:
+  carina-broker exec -- cargo test
+  carina-broker exec -- sh -c 'make 2>&1 | tail'
+  carina-broker --profile ci-runner exec --allow-host '*.example.com' --secret NPM_TOKEN -- npm ci";
+
+/// Run a command in the sandbox, with live output. The --allow flags are your own grant
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Exec {
+    /// [default: the profile's]
+    #[arg(long, value_name = "N")]
+    timeout_ms: Option<u64>,
+    /// Pass a variable on, or set it (repeatable, as are the flags below)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Pass a variable or show a secret file, with its values redacted from the output
+    #[arg(long, value_name = "NAME|FILE")]
+    secret: Vec<String>,
+    /// Let the proxy reach HOST[:PORT], *.DOMAIN, or * for any public host
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    /// Let the command read a path outside the workspace
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    /// Let the command write a path outside the workspace
+    #[arg(long, value_name = "PATH")]
+    allow_write: Vec<PathBuf>,
+    /// Bring a port of this machine's loopback, or a Unix socket, inside
+    #[arg(long, value_name = "PORT|SOCKET")]
+    forward: Vec<String>,
+    /// Offer a port of the sandbox on this machine's loopback
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<String>,
+    /// Run even if this machine cannot hold these guarantees; `doctor` names them
+    #[arg(long, value_name = "GAP,...", value_delimiter = ',')]
+    accept: Vec<String>,
+    /// Wait this long for an approval from elsewhere, instead of asking on the terminal
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    wait: u32,
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<String>,
+}
+
+impl Exec {
+    /// Stdout is the command's, so an error goes to stderr alone.
+    pub fn run(self, scope: &Scope) -> u8 {
+        self.attempt(scope).unwrap_or_else(|error| {
+            if error.is_closed_pipe() {
+                return CLOSED_PIPE;
+            }
+            complain(NAME, &error);
+            match &*error.code {
+                "command_not_found" => 127,
+                "cannot_execute" => 126,
+                _ => REFUSED,
+            }
+        })
+    }
+
+    fn attempt(self, scope: &Scope) -> Result<u8> {
+        let target = scope.target()?;
+        let here = std::env::current_dir().context("the current directory")?;
+        let cwd = target.workspace.root.resolve(&here).unwrap_or_default();
+        let env: BTreeMap<_, _> =
+            self.env.iter().filter_map(|variable| variable.split_once('=')).collect();
+        let arguments = json!({"command": self.command, "cwd": cwd.to_string_lossy(), "env": env, "timeout_ms": self.timeout_ms});
+        let request = CallRequest {
+            tool: "run".into(),
+            json: true,
+            live: true,
+            wait_ms: u64::from(self.wait) * 1000,
+            access: self.access(&target.workspace.root, &here)?,
+            ..CallRequest::default()
+        };
+        // A terminal stays outside: the command would be reading what is typed for the shell.
+        let stdin = Some(io::stdin()).filter(|stdin| !stdin.is_terminal());
+        let mut client = Client::new(target);
+        loop {
+            let finished = client.call(
+                request.clone(),
+                arguments.to_string().as_bytes(),
+                stdin.as_ref().map(AsFd::as_fd),
+                pass_on,
+            )?;
+            if let Some(pending) =
+                finished.pending.filter(|_| self.wait == 0 && io::stderr().is_terminal())
+                && let Some(settlement) = ask(&pending)
+            {
+                client.ask::<Value>(Request::Settle {
+                    decision_id: pending.decision_id,
+                    settlement,
+                    via: "terminal".into(),
+                })?;
+                continue;
+            }
+            return match (finished.result.error, finished.result.output) {
+                (Some(error), _) if error.code == "approval_required" => Err(Error::from(error)
+                    .with_hint(format!(
+                        "run `carina-broker approve {}`, then this command again",
+                        finished.result.decision_id
+                    ))),
+                (Some(error), _) => Err(error.into()),
+                (None, output) => {
+                    serde_json::from_str(output.as_ref().map_or("", |output| output.get()))
+                        .map(|ending| conclude(&ending))
+                        .context("the result")
+                }
+            };
+        }
+    }
+
+    fn access(&self, root: &carina_workspace::Root, here: &std::path::Path) -> Result<Vec<Access>> {
+        let existing = |path: &PathBuf| path.canonicalize().context(path.display());
+        let secret = |name: &String| match std::env::var_os(name) {
+            Some(_) => Ok(Access::Secret(name.clone())),
+            None => existing(&here.join(name))
+                .and_then(|path| root.resolve(&path))
+                .map(Access::SecretFile),
+        };
+        let passed = self
+            .env
+            .iter()
+            .filter(|variable| !variable.contains('='))
+            .cloned()
+            .map(Access::Variable);
+        let plain = passed
+            .chain(self.forward.iter().cloned().map(Access::Forward))
+            .chain(self.publish.iter().cloned().map(Access::Publish))
+            .chain(self.accept.iter().cloned().map(Access::Gap));
+        plain
+            .map(Ok)
+            .chain(self.secret.iter().map(secret))
+            .chain(self.allow_host.iter().map(|host| Access::host(host)))
+            .chain(self.allow_read.iter().map(|path| existing(path).map(Access::ReadOutside)))
+            .chain(self.allow_write.iter().map(|path| existing(path).map(Access::WriteOutside)))
+            .collect()
+    }
+}
+
+fn pass_on(update: Update, bytes: &[u8]) -> Result<()> {
+    match update {
+        Update::Stdout => {
+            io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).context("stdout")
+        }
+        Update::Stderr => io::stderr().write_all(bytes).context("stderr"),
+        Update::Held(pending) => {
+            print::waiting(&pending);
+            Ok(())
+        }
+        Update::Progress(_) => Ok(()),
+    }
+}
+
+fn conclude(ending: &Ending) -> u8 {
+    for note in ending.stop_note().into_iter().chain(ending.notes()) {
+        complain(NAME, &Error::new("sandbox", note));
+    }
+    ending.shell_status
+}
+
+/// `None` leaves the call held.
+fn ask(pending: &Pending) -> Option<Settlement> {
+    let mut terminal = File::options().read(true).write(true).open("/dev/tty").ok()?;
+    let remembering = if pending.remembers.is_empty() { "" } else { " [s]ession, [a]lways," };
+    write!(terminal, "{}Run it? [y]es,{remembering} [N]o: ", printable(&print::pending(pending)))
+        .ok()?;
+    let mut answer = String::new();
+    BufReader::new(terminal).read_line(&mut answer).ok()?;
+    let scope = match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => approvals::Scope::Once,
+        "s" | "session" => approvals::Scope::Session,
+        "a" | "always" => approvals::Scope::Always,
+        _ => return Some(Settlement::Denied { reason: None }),
+    };
+    Some(Settlement::Approved { scope })
+}

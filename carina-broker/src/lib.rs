@@ -1,0 +1,24 @@
+//! The broker: every call is validated, decided, recorded and only then carried out.
+//!
+//! `cli` and `mcp` are clients. They reach the `daemon` of their workspace through `client` and
+//! `protocol`, and it sends each call down the `pipeline` to one of the `tools`.
+
+mod approvals;
+mod broker;
+mod cancel;
+mod cli;
+mod client;
+mod daemon;
+mod feed;
+mod launch;
+mod mcp;
+mod pipeline;
+mod protocol;
+mod redact;
+mod session;
+mod settings;
+mod stamps;
+mod tools;
+mod workspace;
+
+pub use cli::main;

@@ -1,0 +1,358 @@
+//! The one path of every call: validate, decide, record the intent, execute, record the outcome.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use carina_policy::{Decision, Grant, Held, Need, Policy};
+use carina_schemas::call::{CallResult, Pending, PendingKind, Status};
+use carina_schemas::event::EventType;
+use carina_schemas::{Error, Result};
+use serde_json::{Value, json};
+
+use crate::approvals::{Lookup, Settlement};
+use crate::broker::Broker;
+use crate::cancel::{CANCELLED, Cancel};
+use crate::protocol::{CallRequest, Finished, Hello, MAX_ARGUMENT_BYTES, Update};
+use crate::session::Session;
+use crate::settings::Settings;
+use crate::tools::{self, Action, Declaration, Product};
+use crate::workspace::Workspace;
+use crate::{redact, stamps};
+
+/// Errors that mean "not allowed" rather than "did not work", though policy did not raise them.
+const DENIALS: [&str; 3] = ["outside_workspace", "snapshot_refused", "unsafe_grant"];
+const MAX_LOGGED_NAME: usize = 64;
+
+/// One request, and the way back to whoever made it.
+pub struct Invocation<'a> {
+    pub caller: &'a Hello,
+    pub request: &'a CallRequest,
+    pub arguments: &'a [u8],
+    pub stdin: Option<OwnedFd>,
+    pub cancel: Cancel,
+    pub notify: &'a (dyn Fn(Update, &[u8]) + Sync),
+}
+
+/// What a tool can see of its call.
+pub struct Call<'a> {
+    pub broker: &'a Arc<Broker>,
+    pub session: &'a Arc<Session>,
+    pub invocation: &'a Invocation<'a>,
+    pub settings: Arc<Settings>,
+    pub id: &'a str,
+    pub decision_id: String,
+    /// The operator's answer, for a call that needs one.
+    pub answer: Option<String>,
+}
+
+/// The ways in which a call stops short of its output.
+enum Stop {
+    Failed(Error),
+    Denied(Error),
+    Held(Box<Pending>),
+}
+
+/// Writes one call's events.
+struct Trail<'a> {
+    session: &'a Session,
+    call_id: &'a str,
+    tool: &'a str,
+    decision_id: String,
+    caller_secrets: Vec<String>,
+}
+
+/// Fails only if the call could not even be recorded, in which case nothing was done.
+pub fn call(
+    broker: &Arc<Broker>,
+    session: &Arc<Session>,
+    mut invocation: Invocation,
+) -> Result<Finished> {
+    let _busy = broker.begin_work(session);
+    let started = Instant::now();
+    invocation.cancel = invocation.cancel.or(&session.ended);
+    let name = &invocation.request.tool;
+    let tool = tools::find(name);
+    let call_id = stamps::new_id("c");
+    let mut trail = Trail {
+        session,
+        call_id: &call_id,
+        tool: tool
+            .as_ref()
+            .map_or(&name[..name.floor_char_boundary(MAX_LOGGED_NAME)], |tool| tool.name),
+        decision_id: stamps::new_id("d"),
+        caller_secrets: redact::secret_values(&invocation.caller.environment),
+    };
+
+    let parsed = tool.and_then(|tool| Ok((tool, parse(tool, invocation.arguments)?)));
+    let intent = parsed
+        .as_ref()
+        .map_or_else(|_| stamps::digest(invocation.arguments), |(_, action)| action.intent());
+    trail.append(EventType::ToolCallRequested, json!({"arguments": intent}))?;
+
+    let attempt = || {
+        let (tool, action) = parsed?;
+        let settings = settings_for(broker, session, &invocation)?;
+        let call = Call {
+            broker,
+            session,
+            invocation: &invocation,
+            settings,
+            id: &call_id,
+            decision_id: String::new(),
+            answer: None,
+        };
+        carry_out(tool, action, call, &mut trail)
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| {
+        Err(Error::new("internal_error", "the broker has a bug, and this call met it")
+            .with_hint("see the daemon's log")
+            .into())
+    });
+    Ok(trail.finish(outcome, started))
+}
+
+fn parse(tool: &Declaration, arguments: &[u8]) -> Result<Box<dyn Action>> {
+    if arguments.len() > MAX_ARGUMENT_BYTES {
+        return Err(oversized());
+    }
+    (tool.parse)(arguments)
+}
+
+pub fn oversized() -> Error {
+    Error::new("too_large", "the arguments are over 64 MiB")
+        .with_hint("split the work into several calls")
+}
+
+fn settings_for(
+    broker: &Broker,
+    session: &Session,
+    invocation: &Invocation,
+) -> Result<Arc<Settings>> {
+    let mut settings = session.settings(&broker.workspace, invocation.caller)?;
+    broker.idle_seconds.store(settings.config.daemon.idle_seconds, Ordering::Relaxed);
+    if !invocation.request.access.is_empty() {
+        let policy = settings.policy.clone().widened(&invocation.request.access);
+        settings = Arc::new(Settings { policy, config: settings.config.clone() });
+    }
+    Ok(settings)
+}
+
+fn carry_out(
+    tool: &Declaration,
+    mut action: Box<dyn Action>,
+    mut call: Call,
+    trail: &mut Trail,
+) -> Result<Product, Stop> {
+    if let Some(refusal) = tool.refusal(&call.settings) {
+        return Err(Stop::Denied(refusal));
+    }
+    tools::change::recover(&call)?;
+    let deadline = Instant::now() + Duration::from_millis(call.request().wait_ms);
+    let grant = loop {
+        let needs = action.prepare(&call)?;
+        let held = match call
+            .policy()
+            .decide(needs, &call.broker.approvals.rules.for_session(call.session.id()))
+        {
+            Decision::Allowed(grant) => break grant,
+            Decision::Denied(refusal) => return Err(Stop::Denied(action.advise(refusal))),
+            Decision::Held(held) => held,
+        };
+        if let Some(grant) = consult(tool, &mut *action, held, &mut call, trail, deadline)? {
+            break grant;
+        }
+        // The files and the settings may have changed during the wait, so it is all decided afresh.
+        action = parse(tool, call.invocation.arguments)?;
+        call.settings = settings_for(call.broker, call.session, call.invocation)?;
+    };
+
+    call.cancel().check()?;
+    call.decision_id.clone_from(&trail.decision_id);
+    let capabilities: BTreeSet<_> = grant.needs().iter().filter_map(Need::capability).collect();
+    trail.append(EventType::ToolCallStarted, json!({"capabilities": capabilities}))?;
+    if !tool.read_only {
+        call.session.log.lock().sync()?;
+    }
+    Ok(action.execute(&grant, &call)?)
+}
+
+/// A grant if the operator has approved this very call; `None` if they spoke while it waited.
+fn consult(
+    tool: &Declaration,
+    action: &mut dyn Action,
+    held: Held,
+    call: &mut Call,
+    trail: &mut Trail,
+    deadline: Instant,
+) -> Result<Option<Grant>, Stop> {
+    let question = action.question(&held, call)?;
+    let arguments: Value = serde_json::from_slice(call.invocation.arguments).unwrap_or_default();
+    let fingerprint = stamps::sha256(
+        json!([call.session.id(), tool.name, arguments, question.detail]).to_string(),
+    );
+    let (rules, asked_at) = (held.rules(), stamps::unix_seconds());
+    let pending = Pending {
+        decision_id: stamps::new_id("d"),
+        session_id: call.session.id().to_owned(),
+        tool: tool.name.to_owned(),
+        kind: question.kind,
+        reasons: held.reasons(),
+        detail: question.detail,
+        remembers: rules.iter().map(ToString::to_string).collect(),
+        options: question.options,
+        advice: question.advice,
+        asked_at,
+        expires_at: asked_at + i64::from(call.settings.config.approvals.expire_seconds),
+    };
+    match call.broker.approvals.look_up(fingerprint, pending, rules)? {
+        Lookup::Settled(decision_id, settlement) => {
+            trail.decision_id = decision_id;
+            match settlement {
+                Settlement::Approved { .. } => {}
+                Settlement::Answered { value } => call.answer = Some(value),
+                Settlement::Denied { reason } => {
+                    return Err(Stop::Denied(operator_refusal(reason)));
+                }
+            }
+            Ok(Some(held.approved()))
+        }
+        Lookup::Waiting(pending) => {
+            trail.decision_id.clone_from(&pending.decision_id);
+            let payload =
+                json!({"reasons": pending.reasons, "detail": stamps::digest(&pending.detail)});
+            trail.append(EventType::ToolCallApprovalRequired, payload)?;
+            if Instant::now() < deadline {
+                call.notify(Update::Held(pending.clone()), &[]);
+            }
+            let spoke = call.broker.approvals.wait(&pending, deadline, call.cancel())?;
+            if spoke { Ok(None) } else { Err(Stop::Held(pending)) }
+        }
+    }
+}
+
+fn operator_refusal(reason: Option<String>) -> Error {
+    let message = reason
+        .map_or("the operator said no".into(), |reason| format!("the operator said no: {reason}"));
+    Error::new("operator_denied", message)
+        .with_hint("do not repeat this call; find another way, or ask the user")
+}
+
+fn waiting(pending: &Pending) -> Error {
+    let id = &pending.decision_id;
+    let (message, command) = match pending.kind {
+        PendingKind::Approval => (
+            format!("the operator must approve: {}", pending.reasons.join("; ")),
+            format!("approve {id}"),
+        ),
+        PendingKind::Question => {
+            ("the question waits for the operator".into(), format!("answer {id} VALUE"))
+        }
+    };
+    let advice =
+        pending.advice.as_ref().map(|advice| format!("{advice}. Otherwise ")).unwrap_or_default();
+    let hint = format!(
+        "{advice}tell the user to run `carina-broker {command}` in the workspace, then repeat this exact call"
+    );
+    Error::new("approval_required", message).with_hint(hint)
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        if DENIALS.contains(&&*error.code) { Self::Denied(error) } else { Self::Failed(error) }
+    }
+}
+
+impl Call<'_> {
+    pub fn workspace(&self) -> &Workspace {
+        &self.broker.workspace
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.settings.policy
+    }
+
+    pub fn request(&self) -> &CallRequest {
+        self.invocation.request
+    }
+
+    pub fn caller(&self) -> &Hello {
+        self.invocation.caller
+    }
+
+    pub fn cancel(&self) -> &Cancel {
+        &self.invocation.cancel
+    }
+
+    pub fn notify(&self, update: Update, body: &[u8]) {
+        (self.invocation.notify)(update, body);
+    }
+}
+
+impl Trail<'_> {
+    fn append(&self, kind: EventType, details: Value) -> Result<()> {
+        let decision_id = (kind != EventType::ToolCallRequested).then_some(&*self.decision_id);
+        let payload = self.payload(details);
+        self.session.log.lock().append(kind, decision_id, &payload)
+    }
+
+    fn payload(&self, mut details: Value) -> Value {
+        details["tool"] = self.tool.into();
+        redact::scrub(&mut details, &[&self.caller_secrets, &self.session.secrets.lock()]);
+        details["call_id"] = self.call_id.into();
+        details
+    }
+
+    /// A call that is held ends here too, as cancelled: the call that repeats it is a new one.
+    fn finish(self, outcome: Result<Product, Stop>, started: Instant) -> Finished {
+        let (mut product, mut pending) = (Product::default(), None);
+        let (status, error) = match outcome {
+            Ok(made) => {
+                product = made;
+                product
+                    .failure
+                    .take()
+                    .map_or((Status::Completed, None), |error| (Status::Failed, Some(error)))
+            }
+            Err(Stop::Failed(error)) if error.code == CANCELLED => (Status::Cancelled, Some(error)),
+            Err(Stop::Failed(error)) => (Status::Failed, Some(error)),
+            Err(Stop::Denied(error)) => (Status::Denied, Some(error)),
+            Err(Stop::Held(held)) => {
+                (Status::ApprovalRequired, Some(waiting(pending.insert(*held))))
+            }
+        };
+        let mut details = json!({"duration_ms": started.elapsed().as_millis() as u64});
+        if !product.logged.is_null() {
+            details["outcome"] = product.logged;
+        }
+        if let Some(error) = &error {
+            // A failure's message may quote a file, and a denial's never does.
+            details["error"] = match status {
+                Status::Denied => json!({"code": error.code, "message": error.message}),
+                _ => json!({"code": error.code}),
+            };
+        }
+        let kind = match status {
+            Status::Completed => EventType::ToolCallCompleted,
+            Status::Failed => EventType::ToolCallFailed,
+            Status::Denied => EventType::ToolCallDenied,
+            Status::Cancelled | Status::ApprovalRequired => EventType::ToolCallCancelled,
+        };
+        let payload = self.payload(details);
+        self.session.log.lock().record(kind, Some(&self.decision_id), payload);
+
+        let result = CallResult {
+            call_id: self.call_id.to_owned(),
+            session_id: self.session.id().to_owned(),
+            tool: self.tool.to_owned(),
+            status,
+            decision_id: self.decision_id,
+            output: product.json,
+            error: error.map(Into::into),
+        };
+        Finished { result, pending, images: product.rendered.images, text: product.rendered.text }
+    }
+}

@@ -1,0 +1,66 @@
+//! The operator's `config.toml`.
+
+use carina_schemas::run::Backend;
+use carina_schemas::{Error, Result};
+use serde::Deserialize;
+
+use super::Source;
+
+pub const FILE_NAME: &str = "config.toml";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    version: Option<u32>,
+    pub profile: Option<String>,
+    pub sandbox: Sandbox,
+    pub approvals: Approvals,
+    pub daemon: Daemon,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// The guarantees that commands may run without.
+    pub accept: Vec<String>,
+    /// By default, the best that works.
+    pub backend: Option<Backend>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    pub expire_seconds: u32,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Daemon {
+    pub idle_seconds: u32,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { expire_seconds: 60 * 60 }
+    }
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self { idle_seconds: 15 * 60 }
+    }
+}
+
+impl Config {
+    pub(super) fn parse(source: Option<&Source>) -> Result<Self> {
+        let Some(Source { path, text }) = source else { return Ok(Self::default()) };
+        let config: Self = carina_policy::parse_toml(&path.to_string_lossy(), text)?;
+        if config.version.is_some_and(|version| version != FORMAT_VERSION) {
+            let message =
+                format!("{}: this release reads version {FORMAT_VERSION}", path.display());
+            return Err(Error::new("invalid_settings", message));
+        }
+        Ok(config)
+    }
+}

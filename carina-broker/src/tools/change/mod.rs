@@ -1,0 +1,134 @@
+//! `edit`, `patch` and `undo`: changes to files, each one transaction of carina-patch-native.
+
+mod edit;
+mod patch;
+mod patcher;
+mod planned;
+mod undo;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use carina_policy::Need;
+use carina_schemas::Result;
+use carina_schemas::patch::{Action, FileChange, Matched};
+use carina_workspace::protected;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use edit::Edit;
+pub use patch::Patch;
+pub use patcher::recover;
+pub use undo::Undo;
+
+use super::files::{self, Secrets};
+use super::{Rendered, TEXT_BUDGET};
+use crate::pipeline::Call;
+
+/// The model wrote the change, so it is shown a diff only as a short confirmation.
+const CONFIRMED_DIFF_BYTES: usize = 1500;
+const FILES_SHOWN: usize = 100;
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Changed {
+    /// What `undo` takes. Null after a dry run, and when nothing changed.
+    patch_id: Option<String>,
+    /// The transaction that this one reversed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reverts: Option<String>,
+    dry_run: bool,
+    files: Vec<FileChange>,
+    /// A git-style diff of all the files.
+    diff: String,
+    /// Whether `diff` leaves files out, for being over 4 MiB.
+    truncated: bool,
+}
+
+impl Changed {
+    fn logged(&self) -> Value {
+        json!({"patch_id": self.patch_id, "reverts": self.reverts, "dry_run": self.dry_run, "changes": logged_changes(&self.files)})
+    }
+
+    fn render(self) -> Rendered {
+        let mut text = match (&self.patch_id, &self.reverts) {
+            _ if self.dry_run => "Dry run; nothing was changed.\n".to_owned(),
+            (Some(id), Some(reverted)) => format!("Undid {reverted} as patch_id {id}.\n"),
+            (Some(id), None) => format!("Applied as patch_id {id}.\n"),
+            (None, _) => "Nothing needed changing.\n".to_owned(),
+        };
+        text += &describe_changes(&self.files);
+        if self.dry_run || self.diff.len() <= CONFIRMED_DIFF_BYTES {
+            let headers = ["diff --git ", "index "];
+            let lines = self
+                .diff
+                .split_inclusive('\n')
+                .filter(|line| !headers.iter().any(|header| line.starts_with(header)));
+            text += &super::bound::head(
+                &lines.collect::<String>(),
+                TEXT_BUDGET.saturating_sub(text.len()),
+                "give fewer files to see the rest",
+            );
+        }
+        text.into()
+    }
+}
+
+/// Paths, hashes and sizes, without content.
+pub fn logged_changes(files: &[FileChange]) -> Value {
+    let logged = |file: &FileChange| json!({"path": file.path, "action": file.action, "from": file.from, "before": file.before, "after": file.after});
+    files.iter().map(logged).collect()
+}
+
+/// One line for each file.
+pub fn describe_changes(files: &[FileChange]) -> String {
+    let mut text = String::new();
+    for file in files.iter().take(FILES_SHOWN) {
+        let verb = match file.action {
+            Action::Create => "created",
+            Action::Modify => "changed",
+            Action::Delete => "deleted",
+            Action::Move => "moved",
+            Action::Copy => "copied",
+            Action::Unchanged => "unchanged",
+        };
+        let from = file
+            .from
+            .as_deref()
+            .map(|from| format!("{} to ", files::shown(from)))
+            .unwrap_or_default();
+        let looseness = match file.matched {
+            Some(Matched::TrailingSpace) => Some("matched in spite of trailing space"),
+            Some(Matched::Indentation) => {
+                Some("matched at another indentation, and kept the file's")
+            }
+            Some(Matched::Merged) => Some("merged with later edits"),
+            Some(Matched::Exact | Matched::LineEndings) | None => None,
+        };
+        let notes: String = looseness
+            .into_iter()
+            .chain(file.notes.iter().map(String::as_str))
+            .map(|note| format!(" ({note})"))
+            .collect();
+        let _ = writeln!(text, "{verb} {from}{}{notes}", files::shown(&file.path));
+    }
+    if files.len() > FILES_SHOWN {
+        let _ = writeln!(text, "[and {} more files]", files.len() - FILES_SHOWN);
+    }
+    text
+}
+
+/// What it takes to change these resolved paths.
+pub fn to_write(call: &Call, paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Need>> {
+    let (secrets, root) = (Secrets::new(call)?, &call.workspace().root);
+    // A protected path may be a link, and then it is the place that it leads to that counts.
+    let places: Vec<_> =
+        protected::PATHS.iter().filter_map(|path| root.resolve(path.as_ref()).ok()).collect();
+    let need = |path: PathBuf| Need::Write {
+        secret: secrets.contains(&path),
+        protected: protected::is_protected(&path)
+            || places.iter().any(|place| path.starts_with(place)),
+        path,
+    };
+    Ok(paths.into_iter().map(need).collect())
+}

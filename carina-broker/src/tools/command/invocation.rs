@@ -1,0 +1,192 @@
+//! What `run` and `terminal` share: from a caller's command to its needs, and on to its process.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use carina_policy::{Access, Grant, Need};
+use carina_schemas::run::{ENV_PREFIX, Limits, Options};
+use carina_schemas::{Error, Result};
+use serde_json::{Value, json};
+
+use super::assess::{CommandLine, assess, quoted};
+use super::{access, sandbox};
+use crate::launch::Launch;
+use crate::pipeline::Call;
+use crate::stamps::digest;
+use crate::tools::{Question, files, invalid};
+
+/// Linux takes no longer argument.
+const MAX_COMMAND_BYTES: usize = 128 << 10;
+
+/// A command as it was asked for.
+pub struct Wanted {
+    pub command: CommandLine,
+    pub cwd: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub timeout_ms: Option<u64>,
+    pub access: Vec<String>,
+    /// A job or a terminal, which may stay for as long as the profile allows.
+    pub lasting: bool,
+    /// A screen cannot be redacted, since a value may wrap or be drawn in pieces.
+    pub takes_secrets: bool,
+}
+
+pub struct Invocation {
+    pub command: CommandLine,
+    cwd: PathBuf,
+    env: BTreeMap<String, String>,
+    timeout_ms: u64,
+    pub advice: Option<String>,
+}
+
+pub fn intent(
+    command: &CommandLine,
+    cwd: Option<&str>,
+    env: &BTreeMap<String, String>,
+    access: &[String],
+) -> Value {
+    let text = command.text();
+    let shown = files::logged(&text);
+    // A here-document is a file's content.
+    let shown = shown
+        .split_once('\n')
+        .filter(|(first, _)| first.contains("<<"))
+        .map_or(shown, |(first, _)| first);
+    json!({
+        "command": shown,
+        "whole_command": (shown.len() < text.len()).then(|| digest(&text)),
+        "cwd": cwd.map(files::logged),
+        "env": env.keys().collect::<Vec<_>>(),
+        "access": access,
+    })
+}
+
+impl Invocation {
+    pub fn prepare(wanted: Wanted, call: &Call) -> Result<(Self, Vec<Need>)> {
+        let Wanted { command, cwd, env, .. } = &wanted;
+        check_words(command, env)?;
+        let cwd = call
+            .workspace()
+            .root
+            .path()
+            .join(files::resolve(call, cwd.as_deref().unwrap_or_default().as_bytes())?);
+        if !cwd.is_dir() {
+            return Err(Error::new("not_found", format!("cwd: {} is not a folder", cwd.display())));
+        }
+        let limits = call.policy().limits();
+        let timeout_ms = wanted.timeout_ms.unwrap_or(if wanted.lasting {
+            limits.max_timeout_ms
+        } else {
+            limits.timeout_ms
+        });
+        if !(1..=limits.max_timeout_ms).contains(&timeout_ms) {
+            return Err(invalid(format!(
+                "the profile allows a timeout_ms from 1 to {}",
+                limits.max_timeout_ms
+            )));
+        }
+
+        let assessment = assess(call.workspace(), command, &cwd, &call.caller().environment, env);
+        let mut access = access::gather(call, &wanted.access)?;
+        if !wanted.takes_secrets {
+            access.retain(|access| !matches!(access, Access::Secret(_) | Access::SecretFile(_)));
+        }
+        let mut needs: Vec<_> = assessment
+            .parts
+            .into_iter()
+            .map(Need::Run)
+            .chain(access.into_iter().map(Need::Access))
+            .collect();
+        needs.extend(
+            sandbox::gaps(call, &needs)?.into_iter().map(|gap| Need::Access(Access::Gap(gap))),
+        );
+        Ok((
+            Self {
+                command: wanted.command,
+                cwd,
+                env: wanted.env,
+                timeout_ms,
+                advice: assessment.hint,
+            },
+            needs,
+        ))
+    }
+
+    /// All that decides what will run, as it could be typed.
+    pub fn question(&self, call: &Call, stdin: Option<&str>) -> Question {
+        let mut detail = String::new();
+        if let Some(folder) =
+            self.cwd.strip_prefix(call.workspace().root.path()).ok().filter(|folder| *folder != "")
+        {
+            let _ = writeln!(detail, "cd {}", quoted(&folder.to_string_lossy()));
+        }
+        for (name, value) in &self.env {
+            let _ = writeln!(detail, "export {name}={}", quoted(value));
+        }
+        detail += &self.command.text();
+        detail.extend(stdin.map(|input| format!("\n# with this on stdin:\n{input}")));
+        Question { advice: self.advice.clone(), ..Question::approval(detail) }
+    }
+
+    pub fn advise(&self, refusal: Error) -> Error {
+        match &self.advice {
+            Some(advice) => refusal.with_hint(advice),
+            None => refusal,
+        }
+    }
+
+    /// `flags` are the tool's own, beside those that carina-run and carina-pty share.
+    pub fn launch(
+        &self,
+        tool: &'static str,
+        flags: &[String],
+        grant: &Grant,
+        call: &Call,
+    ) -> Result<Launch> {
+        let limits = call.policy().limits();
+        let passed = grant.access().filter_map(|access| match access {
+            Access::Variable(name) | Access::Secret(name) => Some(name.into()),
+            _ => None,
+        });
+        let options = Options {
+            cwd: Some(self.cwd.clone()),
+            timeout_ms: Some(self.timeout_ms),
+            grace_ms: None,
+            env: passed.collect(),
+            limits: Limits {
+                max_memory: limits.memory_mb.map(|mebibytes| mebibytes.saturating_mul(1 << 20)),
+                max_process_memory: None,
+                max_processes: limits.processes,
+                max_output: limits.output_mb.map(|mebibytes| mebibytes.saturating_mul(1 << 20)),
+            },
+            sandbox: sandbox::for_grant(call, grant)?,
+        };
+        let mut launch = Launch::supervisor(call.workspace(), call.caller(), tool)?;
+        launch
+            .command
+            .envs(self.env.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value)));
+        launch.command.args(options.to_args()).args(flags).arg("--").args(self.command.argv());
+        Ok(launch)
+    }
+}
+
+fn check_words(command: &CommandLine, env: &BTreeMap<String, String>) -> Result<()> {
+    let text = command.text();
+    if text.trim().is_empty() {
+        return Err(invalid("command is empty"));
+    }
+    if matches!(command, CommandLine::Shell(_)) && text.len() >= MAX_COMMAND_BYTES {
+        return Err(Error::new("too_large", "a shell command has under 128 KiB")
+            .with_hint("write files with `patch`"));
+    }
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    match env.keys().find(|name| !is_name(name)) {
+        Some(name) => {
+            Err(invalid(format!("env: {:?} is not a variable's name", files::logged(name))))
+        }
+        None => Ok(()),
+    }
+}

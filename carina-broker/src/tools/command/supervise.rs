@@ -1,0 +1,276 @@
+//! Following a command to its end, and logging what its sandbox reports on the way.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use carina_policy::{Access, Grant};
+use carina_schemas::event::EventType;
+use carina_schemas::run::{
+    Denial, DenialKind, Outcome, ProtectedChange, SandboxReport, Stop, Usage,
+};
+use carina_schemas::{Context, Error, Result};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cancel::{CANCELLED, Cancel};
+use crate::launch::Running;
+use crate::pipeline::Call;
+use crate::redact::{self, Redactor};
+use crate::session::Session;
+use crate::stamps::word;
+
+const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
+const PROTECTED_CHANGES_SHOWN: usize = 50;
+
+pub struct Supervised {
+    pub running: Running,
+    cancel: Cancel,
+    pub cancelled: bool,
+    session: Arc<Session>,
+    origin: Value,
+    decision_id: String,
+    protected: Vec<ProtectedChange>,
+    from_shell: bool,
+    read_only: bool,
+}
+
+/// How a command ended.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Ending {
+    /// -1 after a signal.
+    pub exit_code: i32,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    /// Why it was ended early, if it was.
+    pub stopped: Option<Stop>,
+    /// What a shell would report: 128 plus a signal's number, or 124 after a time-out.
+    pub shell_status: u8,
+    pub duration_ms: u64,
+    pub usage: Usage,
+    /// What was enforced, and what was missing.
+    pub sandbox: Option<SandboxReport>,
+    /// What the sandbox refused, with how to allow it.
+    pub denials: Vec<Denial>,
+    /// The first few protected paths that changed.
+    pub protected: Vec<ProtectedChange>,
+}
+
+impl Supervised {
+    pub fn new(running: Running, cancel: Cancel, tool: &str, grant: &Grant, call: &Call) -> Self {
+        Self {
+            running,
+            cancel,
+            cancelled: false,
+            session: call.session.clone(),
+            origin: json!({"call_id": call.id, "tool": tool}),
+            decision_id: call.decision_id.clone(),
+            protected: Vec::new(),
+            from_shell: call.request().live,
+            read_only: grant.risk() == 0,
+        }
+    }
+
+    /// The next record, if one starts within `time`. A cancelled command is asked to end, and still
+    /// followed, so that what it did is on record.
+    pub fn next<T: DeserializeOwned>(&mut self, time: Option<Duration>) -> Result<Option<T>> {
+        match self.running.record_within(&self.cancel, time) {
+            Err(error) if error.code == CANCELLED => {
+                (self.cancelled, self.cancel) = (true, Cancel::default());
+                self.running.terminate();
+                Ok(None)
+            }
+            record => record,
+        }
+    }
+
+    /// Logs `details` under the call and the decision that started the command.
+    pub fn record(&self, kind: EventType, details: &impl Serialize) {
+        let mut payload = self.origin.clone();
+        if let (Value::Object(members), Value::Object(details)) = (&mut payload, json!(details)) {
+            members.extend(details);
+        }
+        self.session.record(kind, Some(&self.decision_id), payload);
+    }
+
+    pub fn note_protected(&mut self, change: ProtectedChange) {
+        self.record(EventType::ProtectedPathChanged, &change);
+        self.protected.extend((self.protected.len() < PROTECTED_CHANGES_SHOWN).then_some(change));
+    }
+
+    pub fn ending(&mut self, outcome: Outcome, redactor: &Redactor) -> Ending {
+        let shell_status = outcome.status();
+        let Outcome {
+            exit_code,
+            duration_ms,
+            timed_out,
+            signal,
+            stopped,
+            usage,
+            denials,
+            sandbox,
+            ..
+        } = outcome;
+        let denials = denials.into_iter().map(|denial| {
+            let denial = Denial { subject: redactor.apply(&denial.subject), ..denial };
+            Denial { hint: self.remedy(&denial), ..denial }
+        });
+        let denials = denials.collect();
+        let protected = std::mem::take(&mut self.protected);
+        Ending {
+            exit_code,
+            signal,
+            timed_out,
+            stopped,
+            shell_status,
+            duration_ms,
+            usage,
+            sandbox,
+            denials,
+            protected,
+        }
+    }
+
+    /// Logs the end of a job or a terminal, whose call has long returned.
+    pub fn record_end(&self, id: &str, ending: &Result<Ending>) {
+        let outcome = ending
+            .as_ref()
+            .map_or_else(|error| json!({"error": {"code": error.code}}), Ending::logged);
+        self.record(EventType::JobEnded, &json!({"id": id, "outcome": outcome}));
+    }
+
+    /// carina-run's hints name its own flags, which the broker's callers do not have.
+    fn remedy(&self, Denial { kind, subject, .. }: &Denial) -> String {
+        let ask = |kind: &str, flag: &str, value: &str| match self.from_shell {
+            true => format!("allow it with --{flag} {value}"),
+            false => format!("to ask for it, repeat the call with access: [\"{kind}:{value}\"]"),
+        };
+        let host = subject.strip_suffix(":443").or(subject.strip_suffix(":80")).unwrap_or(subject);
+        match kind {
+            DenialKind::Host => ask("host", "allow-host", host),
+            DenialKind::Network => {
+                format!("there is no network; {}", ask("host", "allow-host", "HOST"))
+            }
+            DenialKind::Read => format!(
+                "only the workspace, the system and toolchains can be read; {}",
+                ask("read", "allow-read", "PATH")
+            ),
+            DenialKind::Write | DenialKind::Protected if self.read_only => {
+                "the command was ranked read-only, so it could write nothing".into()
+            }
+            DenialKind::Write => format!(
+                "only the workspace and /tmp can be written; {}",
+                ask("write", "allow-write", "PATH")
+            ),
+            DenialKind::Secret => {
+                format!("secret files are hidden; {}", ask("secret", "secret", "FILE"))
+            }
+            DenialKind::Protected => {
+                "protected paths are read-only to commands: use git's own commands, or `patch`"
+                    .into()
+            }
+        }
+    }
+}
+
+impl Ending {
+    /// A denial's subject can be a line of output, so only its kind is logged.
+    pub fn logged(&self) -> Value {
+        let sandbox = self
+            .sandbox
+            .as_ref()
+            .map(|report| json!({"backend": report.backend, "missing": report.missing}));
+        json!({
+            "exit_code": self.exit_code,
+            "signal": self.signal,
+            "timed_out": self.timed_out,
+            "output_bytes": self.usage.output_bytes,
+            "sandbox": sandbox,
+            "denials": self.denials.iter().map(|denial| denial.kind).collect::<Vec<_>>(),
+        })
+    }
+
+    /// The closing lines for a model.
+    pub fn render(&self) -> String {
+        let advice =
+            if self.timed_out { ": raise timeout_ms, or run it in the background" } else { "" };
+        let status = self
+            .stop_note()
+            .map_or_else(|| format!("exit {}", self.exit_code), |note| note + advice);
+        [status]
+            .into_iter()
+            .chain(self.notes())
+            .map(|note| {
+                format!(
+                    "[{note}]
+"
+                )
+            })
+            .collect()
+    }
+
+    /// What ended the command, unless it exited by itself.
+    pub fn stop_note(&self) -> Option<String> {
+        Some(match (self.stopped, self.signal) {
+            (Some(Stop::Timeout), _) => format!("timed out after {} ms", self.duration_ms),
+            (Some(Stop::Requested), _) => "stopped".to_owned(),
+            (Some(limit), _) => format!("stopped by the sandbox: {}", word(&limit)),
+            (None, signal) => format!("killed by signal {}", signal?),
+        })
+    }
+
+    /// What the sandbox did, in words.
+    pub fn notes(&self) -> Vec<String> {
+        let denials = self
+            .denials
+            .iter()
+            .map(|denial| format!("the sandbox refused {}: {}", denial.subject, denial.hint));
+        let protected = self
+            .protected
+            .iter()
+            .map(|change| format!("protected path {}: {}", change.path, word(&change.outcome)));
+        let missing =
+            self.sandbox.iter().filter(|report| !report.missing.is_empty()).map(|report| {
+                format!(
+                    "the sandbox lacks {}",
+                    report.missing.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                )
+            });
+        denials.chain(protected).chain(missing).collect()
+    }
+}
+
+/// Learns the values that this command is given. Those of earlier commands stay redacted too, since
+/// one of them may have left a copy.
+pub fn redactor(grant: &Grant, call: &Call) -> Result<Redactor> {
+    let mut values = Vec::new();
+    for access in grant.access() {
+        match access {
+            Access::Secret(name) => values.extend(call.caller().environment.get(name).cloned()),
+            Access::SecretFile(path) => {
+                let Ok(file) = call.workspace().open_file(path) else { continue };
+                let mut bytes = Vec::new();
+                if file
+                    .take(MAX_SECRET_FILE_BYTES + 1)
+                    .read_to_end(&mut bytes)
+                    .context(path.display())? as u64
+                    > MAX_SECRET_FILE_BYTES
+                {
+                    return Err(Error::new(
+                        "too_large",
+                        format!("{} is over 1 MiB, too large to redact", path.display()),
+                    ));
+                }
+                values.extend(redact::values_in_file(&String::from_utf8_lossy(&bytes)));
+            }
+            _ => {}
+        }
+    }
+    let mut known = call.session.secrets.lock();
+    known.extend(values.into_iter().filter(|value| !value.is_empty()));
+    known.sort();
+    known.dedup();
+    Redactor::new(&known)
+}

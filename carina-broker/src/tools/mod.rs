@@ -1,0 +1,57 @@
+//! The tools. Each is one implementation of [`Tool`], and one line of [`ALL`]; the MCP listing,
+//! `carina-broker tools`, the JSON Schemas and `docs/tools.md` all come from those.
+
+mod ask_user;
+mod bound;
+pub mod change;
+pub mod command;
+mod declaration;
+mod files;
+mod list;
+pub mod memory;
+mod read;
+mod search;
+
+use carina_schemas::{Error, Result};
+
+use bound::Bound;
+pub use declaration::{Action, Declaration, Product, Question, Rendered, Tool};
+
+/// What a model gets by default, in bytes. Dense code takes about three to a token.
+const TEXT_BUDGET: usize = 28_000;
+/// How many unreadable paths a result names. Its summary counts them all.
+const MAX_ERRORS: usize = 10;
+
+pub static ALL: &[Declaration] = &[
+    Declaration::of::<list::List>(),
+    Declaration::of::<read::Read>(),
+    Declaration::of::<search::Search>(),
+    Declaration::of::<change::Edit>(),
+    Declaration::of::<change::Patch>(),
+    Declaration::of::<change::Undo>(),
+    Declaration::of::<command::Run>(),
+    Declaration::of::<command::JobTool>(),
+    Declaration::of::<command::Terminal>(),
+    Declaration::of::<memory::Memory>(),
+    Declaration::of::<ask_user::AskUser>(),
+];
+
+/// By its name, or by its name over MCP.
+pub fn find(name: &str) -> Result<&'static Declaration> {
+    ALL.iter()
+        .find(|tool| tool.name == name)
+        .or_else(|| ALL.iter().find(|tool| tool.mcp_name() == name))
+        .ok_or_else(|| {
+            let names: Vec<_> = ALL.iter().map(|tool| tool.name).collect();
+            Error::new(
+                "unknown_tool",
+                format!("there is no tool named {:?}", &name[..name.floor_char_boundary(64)]),
+            )
+            .with_hint(format!("the tools are {}", names.join(", ")))
+        })
+}
+
+/// The error for arguments that are well-formed one by one, but wrong as given.
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new("invalid_arguments", message)
+}
