@@ -7,7 +7,8 @@ use carina_scan::WalkOptions;
 use carina_schemas::cli::Format;
 use carina_schemas::{Error, Result};
 use carina_workspace::VisibilityArgs;
-use clap::{ArgAction, Parser};
+use clap::error::ErrorKind;
+use clap::{ArgAction, Command, CommandFactory, Parser};
 
 pub const NAME: &str = "carina-grep";
 
@@ -21,11 +22,11 @@ Examples:
   carina-grep -w old_name --replace new_name | carina-patch-native apply";
 
 /// Searches a source tree and prints the matching lines as JSON Lines, sorted by path
-#[derive(Parser)]
-#[command(name = NAME, version, after_help = EXAMPLES, args_override_self = true)]
+#[derive(clap::Args)]
+#[command(version, after_help = EXAMPLES, args_override_self = true)]
 pub struct Args {
     /// Literal text, or a regex with -E. Put -- before one that is also a flag
-    #[arg(allow_hyphen_values = true, required_unless_present = "patterns")]
+    #[arg(required_unless_present = "patterns")]
     pattern: Option<OsString>,
     /// Files and folders, or - for standard input [default: standard input if it is piped or
     /// redirected, else the current folder]
@@ -96,6 +97,39 @@ pub struct Args {
     habits: u8,
     #[command(flatten)]
     pub visibility: VisibilityArgs,
+}
+
+impl CommandFactory for Args {
+    fn command() -> Command {
+        <Self as clap::Args>::augment_args(Command::new(NAME))
+    }
+
+    fn command_for_update() -> Command {
+        <Self as clap::Args>::augment_args_for_update(Command::new(NAME))
+    }
+}
+
+impl Parser for Args {
+    /// An unknown flag that stands where the pattern belongs is the pattern. Clap's own setting for
+    /// that would also take `-C3` for one.
+    fn try_parse() -> Result<Self, clap::Error> {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let error = match Self::try_parse_from(&words) {
+            Err(error) if error.kind() == ErrorKind::UnknownArgument => error,
+            parsed => return parsed,
+        };
+        for index in 1..words.len() {
+            match Self::try_parse_from(&words[..=index]).map_err(|error| error.kind()) {
+                Ok(_) => break,
+                Err(ErrorKind::UnknownArgument) => {
+                    words.insert(index, "-e".into());
+                    return Self::try_parse_from(&words);
+                }
+                Err(_) => {}
+            }
+        }
+        Err(error)
+    }
 }
 
 /// What is printed for a file that matches.

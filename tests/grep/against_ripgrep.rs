@@ -56,6 +56,7 @@ fn query(rng: &mut Rng) -> Vec<&'static str> {
     let mut args =
         if rng.bool() { vec![pick(rng, LITERALS)] } else { vec![pick(rng, REGEXES), "-E"] };
     args.extend(FLAGS.iter().filter(|_| rng.u8(..6) == 0));
+    rng.shuffle(&mut args);
     if args.contains(&"-tc") {
         // In ripgrep a glob overrides a type. Here both narrow.
         args.retain(|&flag| flag != "-g*.c");
@@ -93,7 +94,7 @@ fn lines_counts_files_and_ranges_agree() {
         for _ in 0..25 {
             let mut args = query(rng);
             // Ripgrep leaves out the range of an empty match at the very end of a file.
-            if !["", "o?"].contains(&args[0]) {
+            if !args.contains(&"") && !args.contains(&"o?") {
                 let theirs = ripgrep(&scratch, &[&args[..], &["--json"]].concat());
                 let (ours, theirs) = matches(&grep(&scratch, &args).exits(theirs.code), &theirs);
                 assert_eq!(ours, theirs, "{args:?}");

@@ -76,6 +76,11 @@ fn a_long_line_becomes_a_window_of_whole_characters() {
 fn patterns_may_look_like_flags_and_may_ask_for_carriage_returns() {
     let scratch = Scratch::new("//- a\n--force\n-i\r\n");
     assert_eq!(text(&scratch, &["--force"]), "a:1:--force\n");
+    assert_eq!(
+        text(&scratch, &["-A1", "--glob", "a", "--force", "."]),
+        "./a:1:--force\n./a-2--i\n"
+    );
+    assert_eq!(text(&scratch, &["-ga", "-C0", "-force"]), "a:1:--force\n");
     assert_eq!(text(&scratch, &["-e", "-i", "-e", "force", "a"]), "a:1:--force\na:2:-i\n");
     assert_eq!(grep(&scratch, &["--", "-i"]).of_type("match")[0]["line"], 2);
     assert_eq!(text(&scratch, &["-E", r"\r$"]), "a:2:-i\n");
