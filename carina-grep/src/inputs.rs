@@ -1,11 +1,11 @@
 //! What to search: the paths on the command line, a list of files, or standard input.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use carina_scan::Source;
@@ -29,8 +29,28 @@ pub fn sources<'a>(args: &'a Args, listed: Option<&'a [&'a Path]>) -> Vec<Source
 
 /// Whether standard input is something else than a terminal or `/dev/null`.
 fn stdin_has_data() -> io::Result<bool> {
-    let kind = fs::File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?.file_type();
+    let kind = metadata(io::stdin())?.file_type();
     Ok(kind.is_file() || kind.is_fifo() || kind.is_socket())
+}
+
+fn metadata(stream: impl AsFd) -> io::Result<Metadata> {
+    File::from(stream.as_fd().try_clone_to_owned()?).metadata()
+}
+
+/// The file that standard output goes to, if it is one. Searching it would feed on its own matches
+/// until the disk is full.
+pub struct OutputFile(Option<Metadata>);
+
+impl OutputFile {
+    pub fn find() -> Self {
+        Self(metadata(io::stdout()).ok().filter(Metadata::is_file))
+    }
+
+    pub fn is(&self, file: &File) -> io::Result<bool> {
+        let Some(output) = &self.0 else { return Ok(false) };
+        let file = file.metadata()?;
+        Ok((file.dev(), file.ino()) == (output.dev(), output.ino()))
+    }
 }
 
 /// The content of `--files-from`.

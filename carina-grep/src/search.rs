@@ -12,6 +12,7 @@ use grep_searcher::Searcher;
 
 use crate::Args;
 use crate::args::Mode;
+use crate::inputs::OutputFile;
 use crate::pattern::Pattern;
 use crate::report::{Report, Scratch};
 use crate::style::Style;
@@ -29,6 +30,7 @@ pub struct Search<'a> {
     searcher: Searcher,
     head: ReadBuffer,
     scratch: Scratch,
+    output_file: OutputFile,
 }
 
 impl<'a> Search<'a> {
@@ -43,13 +45,18 @@ impl<'a> Search<'a> {
             .heap_limit(Some(MEMORY_LIMIT))
             .build();
         let (head, scratch) = (ReadBuffer::new(HEAD_SIZE), Scratch::default());
-        Self { args, pattern: pattern.clone(), style, searcher, head, scratch }
+        let output_file = OutputFile::find();
+        Self { args, pattern: pattern.clone(), style, searcher, head, scratch, output_file }
     }
 
     fn search(&mut self, entry: Entry<'_>, outlet: &mut Outlet<'_, Chunk>) -> io::Result<()> {
         let (path, origin, is_stream) = (entry.path, entry.origin, entry.kind != Kind::File);
         let on_disk = entry.is_on_disk();
         let Some(file) = entry.open()? else { return Ok(()) };
+        if self.output_file.is(&file)? {
+            outlet.output.counts.skipped += 1;
+            return Ok(());
+        }
         let buffer = self.head.as_mut_slice();
         let mut length = read_at_least(&file, buffer, 1)?;
         // A disk stops short of the buffer's end only at the file's end or at a failing sector,

@@ -79,7 +79,7 @@ pub struct Summary {
     pub searched: u64,
     /// The binary files passed over.
     pub binary: u64,
-    /// Links, FIFOs, sockets and devices, and paths that could not be read.
+    /// Links, FIFOs, sockets and devices, the output's own file, and paths that could not be read.
     pub skipped: u64,
     /// What ignore rules left out. A folder counts once.
     pub ignored: u64,

@@ -13,7 +13,7 @@ UNTUNED = [
     ["[A-Z]+_SUSPEND"],
     [r"\w+_lock\(&\w+->lock\)"],
     ["TODO|FIXME|XXX"],
-    [r"^\s*[a-z]{12,}\s*=\s*[0-9]{4}"],
+    [r"^\s*[a-z]{12,}\s*=\s*[0-9]{2}"],
     ["-i", "pm_resume"],
     ["-w", "err"],
     ["-l", "include"],

@@ -6,7 +6,7 @@ from pathlib import Path
 from . import corpora, install
 from .harness import Command, Result, Row, binary, race, require_equal
 
-#: Makes ripgrep cover the files that our tools do. It is given `.git` only as a thing to leave out.
+#: Makes ripgrep cover the files that our tools do.
 SAME_FILES = ["--hidden", "--glob=!.git"]
 
 

@@ -1,5 +1,6 @@
 //! Which files a search reads.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
@@ -92,4 +93,13 @@ fn a_file_is_read_to_its_end_whatever_its_size_or_file_system() {
     // Each read of this file returns about a page, and the stack comes last in it.
     let args = ["-l", "[stack]", "/proc/self", "--glob=/smaps", "--max-depth=1"];
     assert_eq!(text(&scratch, &args), "/proc/self/smaps\n");
+}
+
+#[test]
+fn the_output_file_is_not_searched() {
+    let scratch = Scratch::new("//- a\nx\n//- results\nx\n");
+    let results = File::options().append(true).open(scratch.root.join("results")).unwrap();
+    let mut command = scratch.tool("carina-grep");
+    assert!(command.args(["x", ".", "--format=text"]).stdout(results).status().unwrap().success());
+    assert_eq!(scratch.read("results"), "x\n./a:1:x\n");
 }

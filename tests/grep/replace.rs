@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use carina_schemas::text::from_wire;
-use carina_tests::{Scratch, assert_conforms};
+use carina_tests::{Run, Scratch, assert_conforms};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -86,4 +86,21 @@ fn any_error_leaves_no_plan() {
         let records = grep(&scratch, args).exits(2).records();
         assert_eq!((records.len(), &records[0]["code"]), (1, &json!(code)), "{args:?}");
     }
+}
+
+#[test]
+fn the_patch_tool_applies_a_plan_unless_a_file_has_changed() {
+    let scratch = Scratch::new("//- src/a\nold\r\n");
+    let odd = scratch.root.join(OsStr::from_bytes(b"\xff"));
+    fs::write(&odd, b"\xfe old").unwrap();
+    let apply = |plan: &[u8]| scratch.tool("carina-patch-native").arg("apply").run_with(plan);
+    apply(&grep(&scratch, &["old", ".", "--replace=new"]).stdout).exits(0);
+    assert_eq!(scratch.read("src/a"), "new\r\n");
+    assert_eq!(fs::read(&odd).unwrap(), b"\xfe new");
+    apply(&grep(&scratch, &["absent", "--replace=new"]).stdout).exits(0);
+
+    let stale = grep(&scratch, &["new", "--replace=newer"]).stdout;
+    scratch.write("src/a", "new and more");
+    apply(&stale).exits(1);
+    assert_eq!(fs::read(&odd).unwrap(), b"\xfe new");
 }

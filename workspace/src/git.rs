@@ -7,7 +7,7 @@ mod tracked;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Take};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -74,10 +74,15 @@ fn follow_pointer(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
 
 /// Reads one of git's files. A FIFO or device in its place reads as empty, instead of hanging.
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = open_file(path)?;
+    let mut content = Vec::new();
+    content.try_reserve_exact(file.limit() as usize)?;
+    file.read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn open_file(path: &Path) -> io::Result<Take<File>> {
     let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
     let size = file.metadata()?.len();
-    let mut content = Vec::new();
-    content.try_reserve_exact(size as usize)?;
-    file.take(size).read_to_end(&mut content)?;
-    Ok(content)
+    Ok(file.take(size))
 }

@@ -1,142 +1,147 @@
 //! The paths in git's index, versions 2 to 4, as gitformat-index(5) describes it.
 
-use std::ffi::CStr;
-use std::io::ErrorKind;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
-use carina_schemas::{Context, Error, Result};
+use carina_schemas::{Error, Result};
 
-use super::{Tracked, read_file};
+use super::{Tracked, open_file};
 
 /// The times, device, inode, mode, owner and size that start an entry.
 const STAT_LENGTH: usize = 40;
 const HAS_EXTENDED_FLAGS: u16 = 0x4000;
-/// The bits of an entry's flags that hold its name's length. All are set if it does not fit.
-const NAME_LENGTH: u16 = 0x0fff;
 
 pub(super) fn read(git_dir: &Path, hash_length: usize) -> Result<Tracked> {
     let path = git_dir.join("index");
-    let bytes = match read_file(&path) {
+    let Index { paths: own, link } = match parse(&path, hash_length) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Tracked::default()),
-        other => other.context(path.display())?,
+        other => other.map_err(|cause| failure(&path, cause))?,
     };
-    let Index { mut paths, link } = parse(&bytes, hash_length).ok_or_else(|| damaged(&path))?;
-    let Some(Link { shared, deleted }) = link else { return Ok(paths) };
+    let link = link.split_at_checked(hash_length);
+    let Some((hash, deleted)) = link.filter(|(hash, _)| hash.iter().any(|&byte| byte != 0)) else {
+        return Ok(own);
+    };
 
-    let shared_path = git_dir.join(format!("sharedindex.{}", hex::encode(shared)));
-    let shared_bytes = read_file(&shared_path).context(shared_path.display())?;
-    let shared = parse(&shared_bytes, hash_length).ok_or_else(|| damaged(&shared_path))?.paths;
-    let deleted = expand_bitmap(deleted, shared.iter().count()).ok_or_else(|| damaged(&path))?;
-    // An entry that only replaces a shared one has no name of its own.
-    let added = std::mem::take(&mut paths);
+    let path = git_dir.join(format!("sharedindex.{}", hex::encode(hash)));
+    let shared = parse(&path, hash_length).map_err(|cause| failure(&path, cause))?.paths;
+    let deleted =
+        expand_bitmap(deleted, shared.iter().count()).map_err(|cause| failure(&path, cause))?;
     let kept = shared.iter().zip(deleted).filter(|(_, gone)| !gone).map(|(name, _)| name);
-    for name in kept.chain(added.iter().filter(|name| !name.is_empty())) {
-        paths.push(0, name);
+    let mut paths = Tracked::default();
+    // An entry that only replaces a shared one has no name of its own.
+    for name in kept.chain(own.iter().filter(|name| !name.is_empty())) {
+        paths.push(name);
     }
     paths.sort();
     Ok(paths)
 }
 
-fn damaged(path: &Path) -> Error {
+fn failure(path: &Path, cause: io::Error) -> Error {
+    if cause.raw_os_error().is_some() {
+        return Error::io(path.display(), cause);
+    }
     Error::new("invalid_git_index", format!("{}: not a git index that can be read", path.display()))
         .with_hint("`git status` says whether it is damaged")
 }
 
-struct Index<'a> {
+struct Index {
     paths: Tracked,
-    link: Option<Link<'a>>,
+    /// In a split index: the hash of the shared index that it amends, then what it deletes there.
+    link: Vec<u8>,
 }
 
-/// What a split index says about the shared index that it amends.
-struct Link<'a> {
-    shared: &'a [u8],
-    deleted: &'a [u8],
-}
+/// Reads in pieces, since fresh memory for a large index costs more than parsing it.
+fn parse(path: &Path, hash_length: usize) -> io::Result<Index> {
+    let mut file = open_file(path)?;
+    let before_checksum = file.limit().saturating_sub(hash_length as u64);
+    file.set_limit(before_checksum);
+    let mut input = Input(BufReader::with_capacity(32 << 10, file));
+    require(&input.array()? == b"DIRC")?;
+    let version = input.u32()?;
+    require((2..=4).contains(&version))?;
 
-fn parse(bytes: &[u8], hash_length: usize) -> Option<Index<'_>> {
-    let before_checksum = &bytes[..bytes.len().checked_sub(hash_length)?];
-    let mut input = Input(before_checksum.strip_prefix(b"DIRC")?);
-    let version = input.u32().filter(|version| (2..=4).contains(version))?;
     let mut paths = Tracked::default();
-    let mut last_length = 0_usize;
+    let mut name = Vec::new();
     for _ in 0..input.u32()? {
-        let before = input.0.len();
-        input.take(STAT_LENGTH + hash_length)?;
-        let flags = u16::from_be_bytes(input.array()?);
-        if flags & HAS_EXTENDED_FLAGS != 0 {
-            input.take(2)?;
+        input.skip(STAT_LENGTH + hash_length)?;
+        let is_extended = u16::from_be_bytes(input.array()?) & HAS_EXTENDED_FLAGS != 0;
+        let more_flags = if is_extended { 2 } else { 0 };
+        input.skip(more_flags)?;
+        // Version 4 gives a name as a change to the end of the last one.
+        let dropped = if version == 4 { input.varint()? } else { name.len() };
+        require(dropped <= name.len())?;
+        name.truncate(name.len() - dropped);
+        input.0.read_until(0, &mut name)?;
+        require(name.pop() == Some(0))?;
+        paths.push(&name);
+        if version < 4 {
+            input.skip(7 - (STAT_LENGTH + hash_length + 2 + more_flags + name.len()) % 8)?;
         }
-        let kept = if version == 4 { last_length.checked_sub(input.varint()?)? } else { 0 };
-        let suffix_length = match flags & NAME_LENGTH {
-            NAME_LENGTH => CStr::from_bytes_until_nul(input.0).ok()?.count_bytes(),
-            length => usize::from(length).checked_sub(kept)?,
-        };
-        paths.push(kept, input.take(suffix_length)?);
-        last_length = kept + suffix_length;
-        let padding = if version == 4 { 1 } else { 8 - (before - input.0.len()) % 8 };
-        input.take(padding).filter(|padding| padding[0] == 0)?;
     }
 
-    let mut link = None;
-    while !input.0.is_empty() {
-        let signature = input.array::<4>()?;
-        let length = input.u32()?;
-        let content = input.take(length as usize)?;
-        if &signature == b"link" {
-            let (shared, deleted) = content.split_at_checked(hash_length)?;
-            link = shared.iter().any(|&byte| byte != 0).then_some(Link { shared, deleted });
-        }
+    let mut link = Vec::new();
+    while !input.0.fill_buf()?.is_empty() {
+        let signature = input.array()?;
+        let length = u64::from(input.u32()?);
+        let content: &mut dyn io::Write =
+            if &signature == b"link" { &mut link } else { &mut io::sink() };
+        require(io::copy(&mut input.0.by_ref().take(length), content)? == length)?;
     }
-    Some(Index { paths, link })
+    Ok(Index { paths, link })
+}
+
+fn require(well_formed: bool) -> io::Result<()> {
+    if well_formed { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
 /// The first `length` bits of an EWAH bitmap, in which each marker word stands for a run of equal
 /// words and counts the literal words that follow it.
-fn expand_bitmap(bitmap: &[u8], length: usize) -> Option<Vec<bool>> {
+fn expand_bitmap(bitmap: &[u8], length: usize) -> io::Result<Vec<bool>> {
     let mut bits = Vec::new();
     if !bitmap.is_empty() {
-        let mut input = Input(bitmap.get(4..)?);
-        let word_count = input.u32()? as usize;
-        let (words, _) = input.take(word_count * 8)?.as_chunks();
-        let mut words = words.iter().map(|&word| u64::from_be_bytes(word));
-        while let Some(marker) = words.next() {
+        let mut input = Input(bitmap);
+        input.skip(4)?;
+        let mut words = (0..input.u32()?).map(|_| input.array().map(u64::from_be_bytes));
+        while let Some(marker) = words.next().transpose()? {
             let run = (marker >> 1) as u32 as usize * 64;
             bits.resize(length.min(bits.len() + run), marker & 1 == 1);
             for word in words.by_ref().take((marker >> 33) as usize) {
+                let word = word?;
                 bits.extend((0..64).map(|bit| word >> bit & 1 == 1));
             }
         }
     }
     bits.resize(length, false);
-    Some(bits)
+    Ok(bits)
 }
 
-/// The bytes that are still to be read.
-struct Input<'a>(&'a [u8]);
+struct Input<R>(R);
 
-impl<'a> Input<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
+impl<R: Read> Input<R> {
+    /// Passes over a field, or a few: no more than a SHA-256 entry has before its flags.
+    fn skip(&mut self, length: usize) -> io::Result<()> {
+        self.0.read_exact(&mut [0; STAT_LENGTH + 32][..length])
     }
 
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
+    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    fn u32(&mut self) -> Option<u32> {
+    fn u32(&mut self) -> io::Result<u32> {
         self.array().map(u32::from_be_bytes)
     }
 
-    /// The offset encoding of gitformat-pack(5).
-    fn varint(&mut self) -> Option<usize> {
+    /// The offset encoding of gitformat-pack(5). One that is too large saturates.
+    fn varint(&mut self) -> io::Result<usize> {
         let mut value = 0_usize;
         loop {
             let [byte] = self.array()?;
             value |= usize::from(byte & 0x7f);
             if byte & 0x80 == 0 {
-                return Some(value);
+                return Ok(value);
             }
-            value = value.checked_add(1)?.checked_mul(0x80)?;
+            value = value.saturating_add(1).saturating_mul(0x80);
         }
     }
 }

@@ -33,12 +33,9 @@ impl Tracked {
         self.spans.iter().map(|span| &self.names[span.clone()])
     }
 
-    /// Appends the path made of the first `kept` bytes of the last one, and `suffix`.
-    pub(super) fn push(&mut self, kept: usize, suffix: &[u8]) {
+    pub(super) fn push(&mut self, path: &[u8]) {
         let start = self.names.len();
-        let previous = self.spans.last().map_or(0, |span| span.start);
-        self.names.extend_from_within(previous..previous + kept);
-        self.names.extend_from_slice(suffix);
+        self.names.extend_from_slice(path);
         self.spans.push(start..self.names.len());
     }
 
