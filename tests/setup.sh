@@ -13,3 +13,9 @@ fi
 if [ ! -x .cache/ripgrep/bin/rg ]; then
     cargo install --quiet --locked --debug --root .cache/ripgrep --version '^15' ripgrep
 fi
+
+if [ ! -x .cache/bin/patch ]; then
+    mkdir -p .cache/bin
+    unpack='from tests.bench.install import debian; print(debian("patch") / "usr/bin/patch")'
+    ln -sf "$(command -v patch || python3 -c "$unpack" | tail -n 1)" .cache/bin/patch
+fi

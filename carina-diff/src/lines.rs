@@ -63,14 +63,6 @@ impl<'a> LineDiff<'a> {
         Self { old, new, changes, skipped, skipped_text, context }
     }
 
-    pub fn added(&self) -> usize {
-        self.changes.iter().map(|change| change.new.len()).sum()
-    }
-
-    pub fn removed(&self) -> usize {
-        self.changes.iter().map(|change| change.old.len()).sum()
-    }
-
     pub fn hunks(&self) -> impl Iterator<Item = Hunk<'_>> {
         let above = self.skipped_text.rsplit(|&byte| byte == b'\n');
         let mut heading = { above }.find_map(as_heading).unwrap_or_default();

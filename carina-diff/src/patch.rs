@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::git::{self, binary, quote};
 use crate::lines::{Hunk, Ignore, LineDiff};
-use crate::pair::{Pair, Relation};
+use crate::pair::{Mode, Pair, Relation};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -41,6 +41,14 @@ impl<'a> Comparison<'a> {
             .then_some(comparison)
     }
 
+    /// Lines added, and lines removed.
+    pub fn line_counts(&self) -> (usize, usize) {
+        let changes = self.lines.iter().flat_map(|lines| &lines.changes);
+        changes.fold((0, 0), |(added, removed), change| {
+            (added + change.new.len(), removed + change.old.len())
+        })
+    }
+
     fn content_differs(&self) -> bool {
         let [old, new] = self.pair.contents();
         self.lines.as_ref().map_or_else(|| old != new, |lines| !lines.changes.is_empty())
@@ -54,22 +62,21 @@ impl<'a> Comparison<'a> {
             None => "/dev/null".to_owned(),
         });
         let differs = self.content_differs();
-        // Without hunks, only the object names can vouch for the content.
-        if (differs && self.lines.is_none()) || (!differs && old.is_some() != new.is_some()) {
+        // Without hunks, only the object names can vouch for the content. The same line is the
+        // only one to say that a changed file is a link.
+        let is_link = old.zip(new).is_some_and(|(old, _)| old.mode == Mode::Symlink);
+        let is_empty_file = !differs && old.is_some() != new.is_some();
+        if is_empty_file || is_link || (differs && self.lines.is_none()) {
             let [from, to] = [old, new]
                 .map(|side| side.map_or("0".repeat(40), |side| git::blob_name(side.content)));
-            line(out, format_args!("index {from}..{to}"));
+            line(out, format_args!("index {from}..{to}{}", if is_link { " 120000" } else { "" }));
         }
         match &self.lines {
             _ if !differs => {}
             None if options.binary => binary::write(out, self.pair.contents()),
             None => line(out, format_args!("Binary files {} and {} differ", names[0], names[1])),
             Some(lines) => {
-                for (mark, name) in ["---", "+++"].into_iter().zip(names) {
-                    // The tab tells GNU patch where a name with spaces ends.
-                    let end = if name.contains(' ') { "\t" } else { "" };
-                    line(out, format_args!("{mark} {name}{end}"));
-                }
+                line(out, format_args!("--- {}\n+++ {}", names[0], names[1]));
                 lines.hunks().for_each(|hunk| write_hunk(out, lines, &hunk));
             }
         }

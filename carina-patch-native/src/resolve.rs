@@ -1,6 +1,6 @@
 //! Turns the paths of a plan into the ones that they lead to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use carina_schemas::patch::Plan;
@@ -23,7 +23,14 @@ pub fn resolve_paths(plan: &mut Plan, root: &Root) -> Result<()> {
 }
 
 pub fn resolve_within(plan: &mut Plan, root: &Root, reach: Reach) -> Result<()> {
-    let mut resolver = Resolver { root, reach, replaced: HashMap::new() };
+    let mut resolver = Resolver { root, reach, replaced: HashMap::new(), freed: HashSet::new() };
+    // A file may be created beneath a link that only a later entry takes away.
+    for entry in plan.files.iter().filter(|entry| entry.delete || entry.moves()) {
+        let path = entry.path()?;
+        if root.resolve_entry(&path).is_ok_and(|resolved| resolved == path) {
+            resolver.freed.insert(path);
+        }
+    }
     for entry in &mut plan.files {
         entry.set_path(&resolver.resolve(&entry.path()?, entry.acts_on_link())?);
         if let Some(destination) = entry.destination()? {
@@ -38,6 +45,8 @@ struct Resolver<'a> {
     reach: Reach,
     /// Paths that earlier entries delete or take: a link that is there now will be gone.
     replaced: HashMap<PathBuf, PathBuf>,
+    /// Paths that any entry deletes or moves away.
+    freed: HashSet<PathBuf>,
 }
 
 impl Resolver<'_> {
@@ -49,7 +58,7 @@ impl Resolver<'_> {
                 format!("`{}` does not name a file", path.display()),
             ));
         }
-        let resolved = match self.beneath_replaced(path) {
+        let resolved = match self.beneath_replaced(path, itself) {
             Some(resolved) => resolved,
             None => self.follow(path, itself)?,
         };
@@ -70,9 +79,11 @@ impl Resolver<'_> {
         Ok(resolved)
     }
 
-    fn beneath_replaced(&self, path: &Path) -> Option<PathBuf> {
-        let (above, resolved) =
-            path.ancestors().find_map(|above| self.replaced.get_key_value(above))?;
+    fn beneath_replaced(&self, path: &Path, itself: bool) -> Option<PathBuf> {
+        let (above, resolved) = path.ancestors().find_map(|above| {
+            let freed = self.freed.get(above).filter(|_| itself);
+            Some((above, self.replaced.get(above).or(freed)?))
+        })?;
         let rest = path.strip_prefix(above).ok()?.components();
         let plain = rest.clone().all(|step| matches!(step, Component::Normal(_)));
         plain.then(|| resolved.components().chain(rest).collect())

@@ -110,14 +110,14 @@ impl Kind {
 
 impl Attributes {
     pub fn read(file: BorrowedFd, stat: &Stat) -> Result<Self> {
-        let names = match sized(|buffer| fs::flistxattr(file, buffer)) {
-            Err(Errno::NOTSUP) => Vec::new(),
-            names => names?,
+        let names = match fs::flistxattr_query(file) {
+            Ok(0) | Err(Errno::NOTSUP) => Vec::new(),
+            _ => filled(|buffer| fs::flistxattr(file, buffer))?,
         };
         let names = names.split(|&byte| byte == 0);
         let extended = names
             .filter(|name| !name.is_empty() && !BOUND_TO_CONTENT.contains(name))
-            .map(|name| Ok((name.to_vec(), sized(|buffer| fs::fgetxattr(file, name, buffer))?)))
+            .map(|name| Ok((name.to_vec(), filled(|buffer| fs::fgetxattr(file, name, buffer))?)))
             .collect::<Result<_>>()?;
         let owner = Some((stat.st_uid, stat.st_gid));
         Ok(Self { permissions: stat.st_mode & 0o7777, owner, extended })
@@ -144,12 +144,10 @@ impl Attributes {
     }
 }
 
-/// The result of a call that tells its size when given no room.
-fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
-    let mut buffer = vec![0; call(&mut [])?];
-    if !buffer.is_empty() {
-        let length = call(&mut buffer)?;
-        buffer.truncate(length);
-    }
-    Ok(buffer)
+/// What `call` puts into a buffer that has room for any attribute, or for all their names.
+fn filled(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
+    const XATTR_SIZE_MAX: usize = 64 << 10;
+    let mut buffer = vec![0; XATTR_SIZE_MAX];
+    let length = call(&mut buffer)?;
+    Ok(buffer[..length].to_vec())
 }

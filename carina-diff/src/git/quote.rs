@@ -12,7 +12,8 @@ const ESCAPES: [(u8, u8); 9] = [
     (b'\\', b'\\'),
 ];
 
-/// `prefix` and `name`, in quotes unless every byte is plain ASCII.
+/// `prefix` and `name`, in quotes unless every byte is plain ASCII. Git leaves a name with spaces
+/// bare, but GNU patch cannot always read that.
 pub fn quote(prefix: &str, name: &[u8]) -> String {
     let mut text = prefix.to_owned();
     for &byte in name {
@@ -22,7 +23,7 @@ pub fn quote(prefix: &str, name: &[u8]) -> String {
             None => text.push_str(&format!("\\{byte:03o}")),
         }
     }
-    let plain = text.len() == prefix.len() + name.len() && !text.ends_with(' ');
+    let plain = text.len() == prefix.len() + name.len() && !name.contains(&b' ');
     if plain { text } else { format!("\"{text}\"") }
 }
 

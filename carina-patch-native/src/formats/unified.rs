@@ -115,10 +115,15 @@ impl Commit {
     }
 
     fn add(&mut self, entry: Entry) {
+        // Git deletes a file and adds it again to make it a link.
+        let changes_type =
+            self.entries.last().is_some_and(|last| last.delete && last.path == entry.path);
         match entry.move_to.as_ref().or(entry.copy_to.as_ref()) {
             Some(destination) => self.created.insert(destination.clone()),
             None if entry.delete => false,
-            None if entry.existed == Some(false) => self.created.insert(entry.path.clone()),
+            None if entry.existed == Some(false) && !changes_type => {
+                self.created.insert(entry.path.clone())
+            }
             None => self.modified.insert(entry.path.clone()),
         };
         self.entries.push(entry);

@@ -1,7 +1,9 @@
 //! Swaps staged files in, and out again.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use carina_schemas::{Context, Result};
 use rustix::fs::{self, Mode};
@@ -52,9 +54,11 @@ impl Transaction<'_> {
                 }
             }
             if deleting {
-                self.replace_folders(&folders.removed, &folders.made)?;
+                self.replace_folders(&self.folders_in_the_way(), &folders.made)?;
             }
         }
+        // Last, because bringing a folder back would take space.
+        self.replace_folders(&folders.removed, &[])?;
         self.sync()
     }
 
@@ -86,6 +90,17 @@ impl Transaction<'_> {
         }
     }
 
+    /// The folders whose place a file takes, and those in them.
+    fn folders_in_the_way(&self) -> Vec<Folder> {
+        let created = self.steps().iter().filter(|step| step.before.is_none());
+        let created: HashSet<&Path> = created.map(|step| &*step.path).collect();
+        let removed = self.record.manifest.folders.removed.iter();
+        removed
+            .filter(|folder| folder.path.ancestors().any(|path| created.contains(path)))
+            .cloned()
+            .collect()
+    }
+
     fn replace_folders(&self, remove: &[Folder], make: &[Folder]) -> Result<()> {
         for Folder { path, .. } in remove.iter().rev() {
             rename::remove_folder(self.tree, path).context(path.display())?;
@@ -96,9 +111,8 @@ impl Transaction<'_> {
     fn make_folder(&self, Folder { path, attributes }: &Folder) -> io::Result<()> {
         let (parent, name) = self.tree.locate(path)?;
         let permissions = if attributes.is_some() { 0o700 } else { 0o777 };
-        match fs::mkdirat(parent, name, Mode::from_raw_mode(permissions)) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(cause) => return Err(cause.into()),
+        if !self.tree.is_folder(path) {
+            fs::mkdirat(parent, name, Mode::from_raw_mode(permissions))?;
         }
         let Some(attributes) = attributes else { return Ok(()) };
         match attributes.write(self.tree.folder(path)?.as_fd()) {
