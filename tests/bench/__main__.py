@@ -12,6 +12,7 @@ FAMILIES = [
     "scan",
     "grep",
     "edit",
+    "broker",
 ]
 
 EXAMPLES = """examples:

@@ -3,12 +3,13 @@
 import os
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .install import PROJECT
+from .install import PROJECT, debian
 
 
 @dataclass(frozen=True)
@@ -107,3 +108,13 @@ def race(*sides: Callable[[], float], seconds: float = 3.0, rounds: int = 5) -> 
     while len(samples) < rounds or time.monotonic() < deadline:
         samples.append([side() for side in sides])
     return [1000 * statistics.median(times) for times in zip(*samples, strict=True)]
+
+
+def peak_memory(command: Command) -> float:
+    """The most megabytes that one run held at once."""
+    # A child of Python starts as a copy of it, and its peak would count that. GNU time is small.
+    gnu_time = debian("time") / "usr/bin/time"
+    with tempfile.NamedTemporaryFile("r") as report:
+        argv = [gnu_time, "--quiet", "--format=%M", f"--output={report.name}", *command.argv]
+        replace(command, argv=argv)()
+        return int(report.read()) * 1024 / 1e6
