@@ -1,10 +1,32 @@
 //! Ranks a command's risk. The rank decides when to ask the operator; the kernel does the enforcing.
+//!
+//! `syntax` walks a parsed script as the shell would run it, keeping in a `scope` what is known of
+//! variables and the current folder. `expand` turns words into what a program would receive,
+//! `program` finds out which program that is, and the data in `rules/` ranks it. Where a rule says
+//! that the rank depends on an operand, `effects` follows it.
 #![forbid(unsafe_code)]
+
+mod arguments;
+mod builtins;
+mod effects;
+mod expand;
+mod git;
+mod limits;
+mod place;
+mod program;
+mod ranker;
+mod rules;
+mod scope;
+mod scripts;
+mod syntax;
+mod word;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+pub use rules::examples;
 
 /// 0 read-only; 1 builds, tests, lints or runs the workspace's own code; 2 installs packages;
 /// 3 changes files, or unknown; 4 network, deploys, credentials, or discards work that undo cannot
@@ -30,7 +52,7 @@ pub struct Setting<'a> {
 }
 
 /// The only view of the file system that this crate has.
-pub trait Files {
+pub trait Files: Sync {
     /// Where an absolute `path` leads, if it exists.
     fn canonical(&self, path: &Path) -> Option<PathBuf>;
     fn is_executable(&self, path: &Path) -> bool;
@@ -78,19 +100,25 @@ impl Assessment {
     }
 }
 
-pub fn assess(command: &Command, _setting: &Setting) -> Assessment {
-    let words = match command {
-        Command::Argv(words) => words.to_vec(),
-        Command::Shell(text) => vec![(*text).to_owned()],
+pub fn assess(command: &Command, setting: &Setting) -> Assessment {
+    let rank = || {
+        let (mut ranker, mut scope) = ranker::Ranker::new(setting);
+        match command {
+            Command::Argv(words) => {
+                ranker.command(words.iter().map(word::Word::known).collect(), None, &mut scope)
+            }
+            Command::Shell(text) => ranker.script(text, &mut scope),
+        }
+        ranker.finish()
     };
-    let unknown = Part {
-        words,
-        understood: false,
-        risk: 3,
-        rule: "unknown".into(),
-        reason: "what it does is not known".into(),
-        writes_git: false,
-        remember: Remember::Exactly,
-    };
-    Assessment { parts: vec![unknown], hint: None }
+    // The parser recurses. `limits` bounds its depth to what this stack holds.
+    std::thread::scope(|threads| {
+        let ranking =
+            std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(threads, rank);
+        ranking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| {
+            let (mut ranker, _) = ranker::Ranker::new(setting);
+            ranker.give_up("the command", "it could not be parsed");
+            ranker.finish()
+        })
+    })
 }
