@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use carina_schemas::Result;
 use nix::fcntl::OFlag;
 
-pub use config::{Config, Variables};
+pub use config::{Config, Setting, Variables, settings};
 pub use tracked::Tracked;
 
 /// The folders of one checkout. All three are absolute and free of links.

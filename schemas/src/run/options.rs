@@ -71,7 +71,7 @@ pub struct SandboxOptions {
     /// Let the command read and write PATH
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
-    /// Hide an absolute path, or the untracked files of the workspace that match a glob
+    /// Hide an absolute path, or whatever in the workspace matches a glob
     #[arg(long, value_name = "PATH|GLOB")]
     pub hide: Vec<String>,
     /// Show a secret file, by its path in the workspace

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use gix_glob::wildmatch::Mode;
 
 use super::{Repository, read_file};
-use syntax::{Setting, settings};
+pub use syntax::{Setting, settings};
 
 /// Git's own limit on includes within includes.
 const MAX_INCLUDE_DEPTH: usize = 10;

@@ -1,0 +1,135 @@
+//! Making and joining namespaces, as root and as an ordinary user.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use carina_schemas::{Context, Error, Result};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, getegid, geteuid};
+
+use crate::sandbox::Sandbox;
+use crate::sys;
+use crate::tree::channel::{Channel, Message};
+
+/// The code of an error in a step that depends on the machine alone.
+pub const UNAVAILABLE: &str = "namespaces_unavailable";
+
+/// Only trying tells: Ubuntu lets a namespace be made, and then refuses the steps that follow.
+pub fn unavailable<E: Into<io::Error>>(step: impl Display) -> impl FnOnce(E) -> Error {
+    move |cause| {
+        Error::new(UNAVAILABLE, format!("namespaces are not usable here: {step}: {}", cause.into())).with_hint(
+            "allow unprivileged user namespaces: on Ubuntu with an AppArmor profile that gives carina-run and \
+             carina-pty `userns`, in a container with a seccomp profile that allows them and an unmasked /proc",
+        )
+    }
+}
+
+pub fn fork(sandbox: &Sandbox, channel: &Channel, keeper: impl FnOnce()) -> Result<Pid> {
+    let mut namespaces =
+        CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC;
+    namespaces.set(CloneFlags::CLONE_NEWUSER, sandbox.joined.is_none());
+    fork_mapped(namespaces, channel, keeper)
+}
+
+fn fork_mapped(namespaces: CloneFlags, channel: &Channel, child: impl FnOnce()) -> Result<Pid> {
+    let pid = sys::process::fork(namespaces, child).map_err(unavailable("clone"))?;
+    if namespaces.contains(CloneFlags::CLONE_NEWUSER)
+        && let Err(cause) = map_ids(pid)
+    {
+        let _ = kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None));
+        return Err(unavailable("mapping ids")(cause));
+    }
+    channel.send(&Message::Mapped, &[]);
+    Ok(pid)
+}
+
+/// Ids mean the same inside as outside. Root maps all of them; anyone else may map only their own.
+fn map_ids(child: Pid) -> io::Result<()> {
+    fs::write(format!("/proc/{child}/setgroups"), "deny")?;
+    for (file, own) in [("uid_map", geteuid().as_raw()), ("gid_map", getegid().as_raw())] {
+        let write = |map: String| fs::write(format!("/proc/{child}/{file}"), map);
+        let all = || {
+            let known = fs::read_to_string(format!("/proc/self/{file}"))?;
+            let fields: Vec<_> = known.split_whitespace().collect();
+            write(
+                fields
+                    .chunks_exact(3)
+                    .map(|range| format!("{0} {0} {1}\n", range[0], range[2]))
+                    .collect(),
+            )
+        };
+        if !(geteuid().is_root() && all().is_ok()) {
+            write(format!("{own} {own} 1"))?;
+        }
+    }
+    Ok(())
+}
+
+/// In the keeper. The network comes first, since the tool is busy mapping ids meanwhile.
+pub fn enter(sandbox: &Sandbox, tool: &Channel) -> Result<()> {
+    match &sandbox.joined {
+        Some(network) => setns(network, CloneFlags::CLONE_NEWNET).context("--join-network")?,
+        None if sandbox.options.open_network => {}
+        None => make_network()?,
+    }
+    tool.receive().map(drop).ok_or_else(|| Error::new("io_error", "the tool has gone"))
+}
+
+fn make_network() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET).map_err(unavailable("making a network"))?;
+    sys::confinement::raise_loopback().map_err(unavailable("raising the loopback"))
+}
+
+/// A process that does nothing but live in a network namespace, until this is dropped or its owner
+/// dies.
+pub struct HeldNetwork {
+    /// The process, and the namespace's inode, which tells if the id has gone to another process.
+    pub handle: String,
+    holder: Pid,
+    _lifeline: Channel,
+}
+
+pub fn hold_network() -> Result<HeldNetwork> {
+    let (lifeline, owner) = Channel::pair()?;
+    let holder = fork_mapped(CloneFlags::CLONE_NEWUSER, &lifeline, || {
+        let _ = sys::process::close_all_but(vec![owner.as_fd().as_raw_fd()]);
+        let started = |()| Message::Started { notes: Vec::new(), ports: Vec::new() };
+        owner.send(&make_network().map_or_else(Message::Failed, started), &[]);
+        while owner.receive().is_some() {}
+    })?;
+    drop(owner);
+    let mut held = HeldNetwork { handle: String::new(), holder, _lifeline: lifeline };
+    if let Some((Message::Failed(error), _)) = held._lifeline.receive() {
+        return Err(error);
+    }
+    let namespace = fs::metadata(format!("/proc/{holder}/ns/net")).map_err(unavailable("/proc"))?;
+    held.handle = format!("{holder}:{}", namespace.ino());
+    Ok(held)
+}
+
+impl Drop for HeldNetwork {
+    fn drop(&mut self) {
+        let _ = kill(self.holder, Signal::SIGKILL).and_then(|()| waitpid(self.holder, None));
+    }
+}
+
+/// Returns the network namespace for the keeper to enter. That takes rights in the user namespace
+/// which owns it, so this process joins that one now; its own network stays the host's.
+pub fn join_network(handle: &str) -> Result<OwnedFd> {
+    let join = || {
+        let (pid, inode) = handle.split_once(':')?;
+        let open = |kind| File::open(format!("/proc/{}/ns/{kind}", pid.parse::<u32>().ok()?)).ok();
+        let (user, network) = (open("user")?, open("net")?);
+        (network.metadata().ok()?.ino() == inode.parse::<u64>().ok()?).then_some(())?;
+        setns(user, CloneFlags::CLONE_NEWUSER).ok().map(|()| network.into())
+    };
+    join().ok_or_else(|| {
+        Error::new("network_gone", format!("no network is held under the handle {handle}"))
+            .with_hint("start carina-run --hold-network, and keep its stdin open")
+    })
+}
