@@ -70,10 +70,14 @@ impl Args {
 
 pub fn run(mut args: Args) -> Result<u8> {
     let format = args.format();
-    let host = if format == Format::Text { HostTerminal::take(args.cols, args.rows)? } else { None };
+    let host =
+        if format == Format::Text { HostTerminal::take(args.cols, args.rows)? } else { None };
     let size = match &host {
         Some(host) => host.size(),
-        None => Size::new(args.cols.unwrap_or(Size::DEFAULT.cols), args.rows.unwrap_or(Size::DEFAULT.rows))?,
+        None => Size::new(
+            args.cols.unwrap_or(Size::DEFAULT.cols),
+            args.rows.unwrap_or(Size::DEFAULT.rows),
+        )?,
     };
     if host.is_some() {
         // A person decides when a session is over.
@@ -84,7 +88,14 @@ pub fn run(mut args: Args) -> Result<u8> {
     let (device, stdio) = Device::open(size, host.as_ref())?;
     let recording = args.record.as_deref().map(|path| Recording::create(path, size)).transpose()?;
     let reporter = Reporter { program: "carina-pty", format };
-    let launch = Launch { options: &args.options, command: &args.command, stdio, terminal: true, interactive: true, reporter };
+    let launch = Launch {
+        options: &args.options,
+        command: &args.command,
+        stdio,
+        terminal: true,
+        interactive: true,
+        reporter,
+    };
     let tree = Tree::start(launch)?;
 
     // A real terminal answers the program's questions itself.

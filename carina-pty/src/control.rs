@@ -68,9 +68,12 @@ impl Control {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         let invalid = |why: String| Error::new("invalid_command", why);
         if line.len() > MAX_COMMAND {
-            self.queue.push_back(Err(invalid(format!("a command has at most {MAX_COMMAND} bytes"))));
+            self.queue
+                .push_back(Err(invalid(format!("a command has at most {MAX_COMMAND} bytes"))));
         } else if !text.is_empty() {
-            self.queue.push_back(serde_json::from_slice(text).map_err(|cause| invalid(cause.to_string())));
+            self.queue.push_back(
+                serde_json::from_slice(text).map_err(|cause| invalid(cause.to_string())),
+            );
         }
     }
 
@@ -98,7 +101,12 @@ impl Control {
         }
     }
 
-    fn begin(&mut self, command: Command, terminal: &mut Terminal, exited: bool) -> Result<Option<Screen>> {
+    fn begin(
+        &mut self,
+        command: Command,
+        terminal: &mut Terminal,
+        exited: bool,
+    ) -> Result<Option<Screen>> {
         match command {
             Command::Send { .. } | Command::Signal { .. } if exited => return Err(has_exited()),
             Command::Send { mut text, keys } => {
@@ -106,27 +114,36 @@ impl Control {
                     text += &keys::encode(&key, emulator(terminal).application_cursor())?;
                 }
                 if terminal.device.backlog() + text.len() > MAX_BACKLOG {
-                    return Err(Error::new("input_full", "the program is not reading what it was sent"));
+                    return Err(Error::new(
+                        "input_full",
+                        "the program is not reading what it was sent",
+                    ));
                 }
                 terminal.device.type_in(text.as_bytes());
                 terminal.device.write_backlog()?;
                 terminal.last_activity = Instant::now();
             }
             Command::Resize { cols, rows } => terminal.resize(Size::new(cols, rows)?)?,
-            Command::Signal { signal } => terminal.device.signal_foreground(parse_signal(&signal)?)?,
+            Command::Signal { signal } => {
+                terminal.device.signal_foreground(parse_signal(&signal)?)?
+            }
             Command::Wait { pattern, quiet_ms, timeout_ms } => {
-                let compile = |pattern: String| RegexBuilder::new(&pattern).multi_line(true).build();
+                let compile =
+                    |pattern: String| RegexBuilder::new(&pattern).multi_line(true).build();
                 let pattern = pattern.map(compile).transpose();
                 let began = Instant::now();
                 self.waiting = Some(Wait {
-                    pattern: pattern.map_err(|cause| Error::new("invalid_pattern", cause.to_string()))?,
+                    pattern: pattern
+                        .map_err(|cause| Error::new("invalid_pattern", cause.to_string()))?,
                     quiet: quiet_ms.map(Duration::from_millis),
                     began,
                     deadline: began + Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_WAIT_MS)),
                     wakes_at: began,
                 });
             }
-            Command::Screen { scrollback } => return Ok(Some(emulator(terminal).screen(scrollback))),
+            Command::Screen { scrollback } => {
+                return Ok(Some(emulator(terminal).screen(scrollback)));
+            }
             Command::Close {} => terminal.tree.hang_up(),
         }
         Ok(None)
@@ -140,7 +157,10 @@ impl Wait {
         let quiet_at = self.quiet.map(|quiet| terminal.last_activity.max(self.began) + quiet);
         let emulator = emulator(terminal);
         let is_quiet = exited || quiet_at.map_or(self.pattern.is_some(), |at| at <= now);
-        let mut shows = |pattern: &Regex| pattern.is_match(&emulator.unwrapped_text()) || pattern.is_match(&emulator.screen(0).text);
+        let mut shows = |pattern: &Regex| {
+            pattern.is_match(&emulator.unwrapped_text())
+                || pattern.is_match(&emulator.screen(0).text)
+        };
         let failure = if is_quiet && self.pattern.as_ref().is_none_or(&mut shows) {
             None
         } else if exited {
@@ -148,7 +168,8 @@ impl Wait {
         } else if self.deadline <= now {
             Some(Error::new("wait_timed_out", "what was waited for did not happen in time"))
         } else {
-            self.wakes_at = quiet_at.filter(|at| *at > now).map_or(self.deadline, |at| at.min(self.deadline));
+            self.wakes_at =
+                quiet_at.filter(|at| *at > now).map_or(self.deadline, |at| at.min(self.deadline));
             return None;
         };
         Some((Some(emulator.screen(0)), failure))
@@ -165,7 +186,8 @@ fn has_exited() -> Error {
 
 fn parse_signal(name: &str) -> Result<Signal> {
     let upper = name.to_ascii_uppercase();
-    format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper))
-        .parse()
-        .map_err(|_| Error::new("unknown_signal", format!("{name:?} is not a signal")).with_hint("give a name such as INT or TERM"))
+    format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper)).parse().map_err(|_| {
+        Error::new("unknown_signal", format!("{name:?} is not a signal"))
+            .with_hint("give a name such as INT or TERM")
+    })
 }

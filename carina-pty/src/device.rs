@@ -13,7 +13,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use portable_pty::{MasterPty, PtySize, native_pty_system};
-use rustix::termios::{InputModes, LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
+use rustix::termios::{
+    InputModes, LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr,
+};
 
 use crate::host::HostTerminal;
 
@@ -33,7 +35,10 @@ impl Size {
         if [cols, rows].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
             return Ok(Self { cols, rows });
         }
-        Err(Error::new("invalid_size", format!("a terminal has from 1 to {MAX_SIDE} columns and rows")))
+        Err(Error::new(
+            "invalid_size",
+            format!("a terminal has from 1 to {MAX_SIDE} columns and rows"),
+        ))
     }
 }
 
@@ -59,15 +64,24 @@ impl Device {
         let open = || {
             let pair = native_pty_system().openpty(size.into()).map_err(io::Error::other)?;
             let name = pair.master.tty_name().ok_or(ErrorKind::NotFound)?;
-            let slave = File::options().read(true).write(true).custom_flags(OFlag::O_NOCTTY.bits()).open(name)?;
+            let slave = File::options()
+                .read(true)
+                .write(true)
+                .custom_flags(OFlag::O_NOCTTY.bits())
+                .open(name)?;
             let master = duplicate_master(&*pair.master)?;
             fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            let mut modes = host.map_or_else(|| tcgetattr(&slave), |host| Ok(host.modes.clone()))?;
+            let mut modes =
+                host.map_or_else(|| tcgetattr(&slave), |host| Ok(host.modes.clone()))?;
             // So that Backspace erases a whole character.
             modes.input_modes |= InputModes::IUTF8;
             tcsetattr(&slave, OptionalActions::Now, &modes)?;
-            let stdio = [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?].map(Into::into);
-            io::Result::Ok((Self { pty: pair.master, master, _slave: slave, unwritten: VecDeque::new(), size }, stdio))
+            let stdio =
+                [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?].map(Into::into);
+            io::Result::Ok((
+                Self { pty: pair.master, master, _slave: slave, unwritten: VecDeque::new(), size },
+                stdio,
+            ))
         };
         open().context("opening a terminal")
     }
@@ -101,7 +115,9 @@ impl Device {
     pub fn end_input(&mut self, mid_line: bool) {
         if let Ok(modes) = tcgetattr(&self.master) {
             let twice = mid_line && modes.local_modes.contains(LocalModes::ICANON);
-            self.type_in(&[modes.special_codes[SpecialCodeIndex::VEOF]; 2][..1 + usize::from(twice)]);
+            self.type_in(
+                &[modes.special_codes[SpecialCodeIndex::VEOF]; 2][..1 + usize::from(twice)],
+            );
         }
     }
 
@@ -124,7 +140,8 @@ impl AsFd for Device {
 }
 
 fn is_transient(cause: &io::Error) -> bool {
-    matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) || cause.raw_os_error() == Some(Errno::EIO as i32)
+    matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+        || cause.raw_os_error() == Some(Errno::EIO as i32)
 }
 
 /// portable-pty's own reader cannot be polled, and its writer types a newline when it is dropped.

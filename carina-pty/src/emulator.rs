@@ -13,7 +13,12 @@ pub struct Emulator(Parser<Answers>);
 
 impl Emulator {
     pub fn new(size: Size) -> Self {
-        Self(Parser::new_with_callbacks(side(size.rows), side(size.cols), SCROLLBACK_LINES, Answers::default()))
+        Self(Parser::new_with_callbacks(
+            side(size.rows),
+            side(size.cols),
+            SCROLLBACK_LINES,
+            Answers::default(),
+        ))
     }
 
     /// Returns what the terminal says in return.
@@ -39,7 +44,9 @@ impl Emulator {
     pub fn screen(&mut self, scrollback: usize) -> Screen {
         let screen = self.0.screen_mut();
         let (rows, cols) = (screen.size().0.get(), screen.size().1.get());
-        let lines = |screen: &vt100::Screen| Vec::from_iter(screen.rows(0, cols).map(|row| row.trim_end().to_owned()));
+        let lines = |screen: &vt100::Screen| {
+            Vec::from_iter(screen.rows(0, cols).map(|row| row.trim_end().to_owned()))
+        };
         let mut above = Vec::new();
         // The emulator shows its history one screenful at a time.
         let mut offset = scrollback.min(screen.scrollback_len());
@@ -52,7 +59,15 @@ impl Emulator {
         screen.set_scrollback(0);
         let (cursor_row, cursor_col) = cursor(screen);
         let text = lines(screen).join("\n").trim_end().into();
-        Screen { text, cursor_row, cursor_col, cols, rows, alternate: screen.alternate_screen(), scrollback: above }
+        Screen {
+            text,
+            cursor_row,
+            cursor_col,
+            cols,
+            rows,
+            alternate: screen.alternate_screen(),
+            scrollback: above,
+        }
     }
 }
 
@@ -71,7 +86,14 @@ fn cursor(screen: &vt100::Screen) -> (u16, u16) {
 struct Answers(Vec<u8>);
 
 impl Callbacks for Answers {
-    fn unhandled_csi(&mut self, screen: &mut vt100::Screen, marker: Option<u8>, _: Option<u8>, parameters: &[&[u16]], action: char) {
+    fn unhandled_csi(
+        &mut self,
+        screen: &mut vt100::Screen,
+        marker: Option<u8>,
+        _: Option<u8>,
+        parameters: &[&[u16]],
+        action: char,
+    ) {
         let first = parameters.first().and_then(|parts| parts.first()).copied().unwrap_or(0);
         let ((row, col), (rows, cols)) = (cursor(screen), screen.size());
         let answer = match (marker, first, action) {

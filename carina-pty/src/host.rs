@@ -33,7 +33,8 @@ impl HostTerminal {
         let take = || {
             let resize = SigSet::from(Signal::SIGWINCH);
             resize.thread_block()?;
-            let resizes = SignalFd::with_flags(&resize, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+            let resizes =
+                SignalFd::with_flags(&resize, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
             io::Result::Ok(Self { modes: tcgetattr(io::stdin())?, fixed: (cols, rows), resizes })
         };
         take().map(Some).context("the user's terminal")
@@ -51,8 +52,16 @@ impl HostTerminal {
         // A terminal that nobody has sized says 0.
         let side = |side: Option<u16>| side.filter(|&side| side > 0).map(|side| side.min(MAX_SIDE));
         Size {
-            cols: self.fixed.0.or(side(window.map(|window| window.ws_col))).unwrap_or(Size::DEFAULT.cols),
-            rows: self.fixed.1.or(side(window.map(|window| window.ws_row))).unwrap_or(Size::DEFAULT.rows),
+            cols: self
+                .fixed
+                .0
+                .or(side(window.map(|window| window.ws_col)))
+                .unwrap_or(Size::DEFAULT.cols),
+            rows: self
+                .fixed
+                .1
+                .or(side(window.map(|window| window.ws_row)))
+                .unwrap_or(Size::DEFAULT.rows),
         }
     }
 

@@ -12,7 +12,9 @@ const HINT: &str = "give one character, Enter, Tab, Escape, Space, Backspace, De
 pub fn encode(key: &str, application_cursor: bool) -> Result<String> {
     let mut modifiers = 0;
     let mut name = key;
-    while let Some((modifier, rest)) = name.split_once(['+', '-']).filter(|(start, rest)| !start.is_empty() && !rest.is_empty()) {
+    while let Some((modifier, rest)) =
+        name.split_once(['+', '-']).filter(|(start, rest)| !start.is_empty() && !rest.is_empty())
+    {
         modifiers |= match modifier.to_ascii_lowercase().as_str() {
             "ctrl" | "control" | "c" => CTRL,
             "alt" | "meta" | "m" => ALT,

@@ -23,7 +23,9 @@ impl Recording {
         let file = File::create_new(path).context(path.display())?;
         let mut recording = Self { path: path.into(), file, started: Instant::now() };
         let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        recording.line(json!({"version": 2, "width": size.cols, "height": size.rows, "timestamp": timestamp}))?;
+        recording.line(
+            json!({"version": 2, "width": size.cols, "height": size.rows, "timestamp": timestamp}),
+        )?;
         Ok(recording)
     }
 

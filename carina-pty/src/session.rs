@@ -5,10 +5,10 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use carina_run::{Tree, report, whole_characters};
+use carina_schemas::Result;
 use carina_schemas::cli::Format;
 use carina_schemas::pty::{Chunk, Record, Stream};
 use carina_schemas::text::to_wire;
-use carina_schemas::Result;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 
@@ -36,8 +36,22 @@ pub struct Terminal<'a> {
 }
 
 impl<'a> Terminal<'a> {
-    pub fn new(tree: Tree<'a>, device: Device, emulator: Option<Emulator>, recording: Option<Recording>, format: Format) -> Self {
-        Self { tree, device, emulator, last_activity: Instant::now(), recording, format, unfinished: Vec::new() }
+    pub fn new(
+        tree: Tree<'a>,
+        device: Device,
+        emulator: Option<Emulator>,
+        recording: Option<Recording>,
+        format: Format,
+    ) -> Self {
+        Self {
+            tree,
+            device,
+            emulator,
+            last_activity: Instant::now(),
+            recording,
+            format,
+            unfinished: Vec::new(),
+        }
     }
 
     pub fn resize(&mut self, size: Size) -> Result<()> {
@@ -68,7 +82,11 @@ impl<'a> Terminal<'a> {
         }
         if self.format == Format::Json {
             let (chunk, chunk_base64) = to_wire(&bytes);
-            report::record(&Record::Output(Chunk { stream: Stream::Pty, chunk: chunk.into(), chunk_base64 }))?;
+            report::record(&Record::Output(Chunk {
+                stream: Stream::Pty,
+                chunk: chunk.into(),
+                chunk_base64,
+            }))?;
         }
         self.recording.iter_mut().try_for_each(|recording| recording.output(&bytes))
     }
@@ -84,7 +102,11 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(terminal: Terminal<'a>, host: Option<HostTerminal>, control: Option<Control>) -> Self {
+    pub fn new(
+        terminal: Terminal<'a>,
+        host: Option<HostTerminal>,
+        control: Option<Control>,
+    ) -> Self {
         Self { host, terminal, control, stdin_open: true, mid_line: false }
     }
 
@@ -96,14 +118,17 @@ impl<'a> Session<'a> {
         loop {
             let Terminal { tree, device, .. } = &mut self.terminal;
             let ended = tree.has_ended();
-            let has_room = self.control.as_ref().map_or(device.backlog() == 0 && !ended, Control::is_idle);
-            let writing = if device.backlog() > 0 { PollFlags::POLLOUT } else { PollFlags::empty() };
+            let has_room =
+                self.control.as_ref().map_or(device.backlog() == 0 && !ended, Control::is_idle);
+            let writing =
+                if device.backlog() > 0 { PollFlags::POLLOUT } else { PollFlags::empty() };
             let interests = [
                 Some((device.as_fd(), PollFlags::POLLIN | writing)),
                 (self.stdin_open && has_room).then(|| (stdin.as_fd(), PollFlags::POLLIN)),
                 self.host.as_ref().map(|host| (host.resizes(), PollFlags::POLLIN)),
             ];
-            let [output, input, resized] = tree.wait(interests, self.control.as_ref().and_then(Control::wakes_at))?;
+            let [output, input, resized] =
+                tree.wait(interests, self.control.as_ref().and_then(Control::wakes_at))?;
 
             if output.contains(PollFlags::POLLOUT) {
                 device.write_backlog()?;

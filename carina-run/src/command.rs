@@ -49,6 +49,9 @@ pub struct Args {
     /// Let the command read this process's stdin
     #[arg(long)]
     stdin: bool,
+    /// Print each read as one record, newlines and all, instead of a record for each line
+    #[arg(long)]
+    whole_reads: bool,
     /// Set the sandbox up, print what it enforces, and run nothing
     #[arg(long, conflicts_with = "command")]
     probe: bool,
@@ -86,7 +89,12 @@ pub fn run(mut args: Args) -> Result<u8> {
         reporter,
     })?;
 
-    let mut sources = [Source::new(Stream::Stdout, out), Source::new(Stream::Stderr, err)];
+    let source = |stream, pipe| Source {
+        stream,
+        pipe: Some(pipe),
+        lines: Lines::new(stream, args.whole_reads),
+    };
+    let mut sources = [source(Stream::Stdout, out), source(Stream::Stderr, err)];
     let pumped = pump(&mut tree, &mut sources, args.format);
     let outcome = tree.finish()?;
     pumped?;
@@ -111,12 +119,6 @@ struct Source {
     /// None after its end.
     pipe: Option<PipeReader>,
     lines: Lines,
-}
-
-impl Source {
-    fn new(stream: Stream, pipe: PipeReader) -> Self {
-        Self { stream, pipe: Some(pipe), lines: Lines::new(stream) }
-    }
 }
 
 /// Returns once the tree has ended and its pipes are empty. A slow reader slows the command down,

@@ -14,17 +14,18 @@ pub struct Lines {
     stream: Stream,
     /// A record, up to its chunk's value.
     opening: &'static [u8],
+    whole_reads: bool,
     unfinished: Vec<u8>,
     due: Option<Instant>,
 }
 
 impl Lines {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Stream, whole_reads: bool) -> Self {
         let opening = match stream {
             Stream::Stdout => br#"{"type":"output","stream":"stdout","chunk":"#,
             Stream::Stderr => br#"{"type":"output","stream":"stderr","chunk":"#,
         };
-        Self { stream, opening, unfinished: Vec::new(), due: None }
+        Self { stream, opening, whole_reads, unfinished: Vec::new(), due: None }
     }
 
     /// When [`Self::flush`] should be called, if nothing more arrives.
@@ -33,6 +34,10 @@ impl Lines {
     }
 
     pub fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+        if self.whole_reads {
+            self.unfinished.extend_from_slice(bytes);
+            return self.flush(out);
+        }
         let complete = memchr::memrchr(b'\n', bytes).map_or(0, |last| last + 1);
         let (mut lines, rest) = bytes.split_at(complete);
         if let Some(first) = memchr::memchr(b'\n', lines) {

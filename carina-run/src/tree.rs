@@ -102,6 +102,11 @@ impl<'a> Tree<'a> {
         self.ending.is_some()
     }
 
+    /// Whether the command ended in its own way, and so has had the chance to tidy up.
+    pub fn has_exited_by_itself(&self) -> bool {
+        matches!(self.ending, Some(Ok(Ending { signal: None, stopped: None, .. })))
+    }
+
     /// Waits for one of `interests`, for `deadline`, or for the tree to end; after that it does not
     /// wait at all. Fails with a closed pipe when the reader of this process's stdout has gone.
     pub fn wait<const N: usize>(

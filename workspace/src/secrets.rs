@@ -1,5 +1,9 @@
 //! Which file names suggest credentials. Such a file is a secret unless git tracks it.
 
+mod kept;
+
+pub use kept::{keep, kept, release};
+
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
     ".env", ".envrc", ".dev.vars", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",

@@ -54,7 +54,9 @@ fn is_needed(sandbox: &Sandbox, guarantee: Guarantee) -> bool {
         Guarantee::SecretFiles => view
             .entries()
             .any(|(path, access)| access == Access::Hidden && view.inherited(path).writes()),
-        Guarantee::ProtectedPaths => view.entries().any(|(_, access)| access == Access::Protected),
+        Guarantee::ProtectedPaths => view.entries().any(|(path, access)| {
+            access == Access::Protected || (access == Access::Read && view.inherited(path).writes())
+        }),
         // Without one a server fails to start, which exposes nothing.
         Guarantee::PrivateLoopback => false,
         _ => true,

@@ -46,7 +46,7 @@ impl Guard {
         let lister = Lister::new(workspace, state, options)?;
         let found = lister.list()?;
         let mut indexes = Indexes::default();
-        let secrets = Secrets::find(workspace, state, &found, options, &mut indexes);
+        let secrets = Secrets::find(workspace, &found, options, &mut indexes)?;
         secrets.paths.iter().for_each(|path| view.restrict(path.clone(), Access::Hidden));
         let git = GitGuard::new(workspace, &found.repositories, options, &mut indexes, view);
 
@@ -96,15 +96,15 @@ impl Guard {
             return Vec::new();
         }
         let mut quarantine = Quarantine::new(&self.workspace, &self.state);
-        match self.lister.list() {
-            Ok(found) => {
-                // Repositories first, since they say what is tracked.
-                self.git.check(&found.repositories, &mut quarantine);
-                let mut indexes = Indexes::default();
-                self.check_files(&found, &mut indexes, &mut quarantine);
-                self.secrets.follow(&found, self.git.held_root(), &mut indexes);
-            }
-            Err(error) => quarantine.fail(&self.workspace, error.to_string()),
+        let checked = self.lister.list().and_then(|found| {
+            // Repositories first, since they say what is tracked.
+            self.git.check(&found.repositories, &mut quarantine);
+            let mut indexes = Indexes::default();
+            self.check_files(&found, &mut indexes, &mut quarantine);
+            self.secrets.follow(&self.workspace, &found, self.git.held_root(), &mut indexes)
+        });
+        if let Err(error) = checked {
+            quarantine.fail(&self.workspace, format!("or could not be checked: {error}"));
         }
         quarantine.changes
     }
@@ -140,7 +140,7 @@ impl Guard {
         }
         // Whatever was put in there cannot be seen from here.
         for folder in found.locked.iter().filter(|folder| !self.secrets.paths.contains(*folder)) {
-            quarantine.fail(folder, "cannot be listed, so it was not checked".into());
+            quarantine.fail(folder, "so that it cannot be listed or checked".into());
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,8 +21,6 @@ use carina_workspace::secrets::looks_secret;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::geteuid;
-
-use super::quarantine::replace;
 
 /// The rules that chose the names belong to the format.
 const HEADER: &str = concat!("carina-listing 1 ", env!("CARGO_PKG_VERSION"), "\n");
@@ -73,15 +71,13 @@ type Remembered<'a> = HashMap<&'a [u8], (Version, &'a [u8])>;
 
 impl Lister {
     pub fn new(workspace: &Path, state: &Path, options: &SandboxOptions) -> Result<Self> {
-        let hide: Vec<_> =
-            options.hide.iter().filter(|glob| !glob.starts_with('/')).cloned().collect();
         let globs = |globs: &[String]| (!globs.is_empty()).then(|| Globs::new(globs)).transpose();
         let mut rules = DefaultHasher::new();
-        (&hide, &options.protect).hash(&mut rules);
+        (&options.hide, &options.protect).hash(&mut rules);
         Ok(Self {
             workspace: workspace.into(),
             file: state.join(format!("listing-{:016x}", rules.finish())),
-            hide: globs(&hide)?,
+            hide: globs(&options.hide)?,
             protect: globs(&options.protect)?,
         })
     }
@@ -234,4 +230,12 @@ fn parse(file: &[u8]) -> Option<Remembered<'_>> {
         folders.insert(field(&mut rest)?, (field(&mut rest)?.try_into().ok()?, field(&mut rest)?));
     }
     Some(folders)
+}
+
+/// Another command may be reading the file.
+fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
+    let mut staged =
+        tempfile::NamedTempFile::new_in(file.parent().ok_or(ErrorKind::InvalidInput)?)?;
+    staged.write_all(content)?;
+    Ok(staged.persist(file).map(drop)?)
 }

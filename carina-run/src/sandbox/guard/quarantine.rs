@@ -89,11 +89,3 @@ fn swap(path: &Path, kept: &Path, replacement: Option<&Content>) -> io::Result<(
     file.write_all(bytes)?;
     file.set_permissions(Permissions::from_mode(*mode))
 }
-
-/// Writes one of the sandbox's own files, which another command may be reading.
-pub fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
-    let mut staged =
-        tempfile::NamedTempFile::new_in(file.parent().ok_or(ErrorKind::InvalidInput)?)?;
-    staged.write_all(content)?;
-    Ok(staged.persist(file).map(drop)?)
-}
