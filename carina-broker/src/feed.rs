@@ -14,11 +14,13 @@ pub struct Feed<'a> {
     workspace: &'a Workspace,
     only: Option<&'a str>,
     followers: BTreeMap<String, Follower>,
+    /// How many bytes of each log's past to read, if not all.
+    pub history: Option<u64>,
 }
 
 impl<'a> Feed<'a> {
     pub fn new(workspace: &'a Workspace, only: Option<&'a str>) -> Self {
-        Self { workspace, only, followers: BTreeMap::new() }
+        Self { workspace, only, followers: BTreeMap::new(), history: None }
     }
 
     /// Calls `each` with every new event and its exact line, session by session.
@@ -29,7 +31,8 @@ impl<'a> Feed<'a> {
         for session_id in sessions {
             let dir = self.workspace.sessions_dir().join(&session_id);
             if !self.followers.contains_key(&session_id) && dir.join(EVENTS_FILE).exists() {
-                self.followers.insert(session_id, Follower::new(&dir));
+                let follower = self.followers.entry(session_id).or_insert(Follower::new(&dir));
+                self.history.map(|bytes| follower.skip_to_last(bytes)).transpose()?;
             }
         }
         self.followers.values_mut().try_for_each(|follower| follower.read_new(&mut each))

@@ -243,6 +243,25 @@ impl Running {
         })
     }
 
+    /// Up to `limit` bytes of plain output, and the exit code unless there is more.
+    pub fn text(mut self, limit: usize, cancel: &Cancel) -> Result<(Vec<u8>, Option<i32>)> {
+        let mut text = Vec::new();
+        while text.len() <= limit {
+            cancel.wait(Some(self.output.get_ref().as_fd()), None)?;
+            let chunk = self.output.fill_buf().context(self.name)?;
+            if chunk.is_empty() {
+                return Ok((
+                    text,
+                    Some(self.child.wait().context(self.name)?.code().unwrap_or(-1)),
+                ));
+            }
+            text.extend_from_slice(chunk);
+            self.output.consume(self.output.buffer().len());
+        }
+        text.truncate(limit);
+        Ok((text, None))
+    }
+
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }

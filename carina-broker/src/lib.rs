@@ -15,10 +15,13 @@ mod mcp;
 mod pipeline;
 mod protocol;
 mod redact;
+mod report;
 mod session;
 mod settings;
 mod stamps;
+mod timeline;
 mod tools;
+mod watch;
 mod workspace;
 
 pub use cli::main;

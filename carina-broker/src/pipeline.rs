@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use carina_policy::{Decision, Grant, Held, Need, Policy};
 use carina_schemas::call::{CallResult, Pending, PendingKind, Status};
 use carina_schemas::event::EventType;
 use carina_schemas::{Error, Result};
+use carina_workspace::secrets;
 use serde_json::{Value, json};
 
 use crate::approvals::{Lookup, Settlement};
@@ -43,6 +45,8 @@ pub struct Call<'a> {
     pub session: &'a Arc<Session>,
     pub invocation: &'a Invocation<'a>,
     pub settings: Arc<Settings>,
+    /// Secret files that a command made look like ordinary ones, and that stay hidden.
+    pub kept_secrets: Vec<PathBuf>,
     pub id: &'a str,
     pub decision_id: String,
     /// The operator's answer, for a call that needs one.
@@ -101,6 +105,7 @@ pub fn call(
             session,
             invocation: &invocation,
             settings,
+            kept_secrets: secrets::kept(broker.workspace.root.path())?,
             id: &call_id,
             decision_id: String::new(),
             answer: None,

@@ -46,3 +46,8 @@ fn steers_terminal(c: char) -> bool {
     let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     reorders || (c.is_control() && !matches!(c, '\t' | '\n'))
 }
+
+/// [`printable`], for a place that has room for one line.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n").replace('\t', " ")
+}

@@ -80,7 +80,9 @@ def edit() -> list[Result]:
             )
             our_time, their_time = race(lambda: next(our_calls)(), lambda: next(their_calls)())
         require_equal("edited files", files[0].read_text(), files[1].read_text())
-    return [Result("edit 50 KB over MCP, durable", our_time, f"{PEER}, not durable", their_time, 0.5)]
+    return [
+        Result("edit 50 KB over MCP, durable", our_time, f"{PEER}, not durable", their_time, 0.5)
+    ]
 
 
 def verify() -> list[Result]:

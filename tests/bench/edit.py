@@ -42,9 +42,7 @@ def our_diff(old: Path, new: Path) -> Command:
 
 
 def require_same_tree(what: str, ours: Path, theirs: Path) -> None:
-    differences = Command(
-        ["diff", "-rq", "--no-dereference", ours, theirs], exit_codes=(0, 1)
-    )
+    differences = Command(["diff", "-rq", "--no-dereference", ours, theirs], exit_codes=(0, 1))
     require_equal(what, differences.output(), b"")
 
 
@@ -63,9 +61,7 @@ def require_turns_into(patch: bytes, old: Path, new: Path) -> None:
             tree.mkdir()
             shutil.copy(old, tree)
         subprocess.run(git_apply(tree), input=patch, check=True)
-        require_same_tree(
-            "the patched and the new", tree if old.is_dir() else tree / old.name, new
-        )
+        require_same_tree("the patched and the new", tree if old.is_dir() else tree / old.name, new)
 
 
 def diff_files(label: str, old: Path, new: Path, target: float | None) -> list[Result]:
@@ -98,9 +94,7 @@ def diff_trees() -> list[Result]:
         theirs = Command(
             [*GIT_DIFF, "--no-prefix", "a", "b"], folder, exit_codes=DIFFERENT
         ).output()
-    our_time, gnu_time = race(
-        ours, Command(["diff", "-ruN", old, new], exit_codes=DIFFERENT)
-    )
+    our_time, gnu_time = race(ours, Command(["diff", "-ruN", old, new], exit_codes=DIFFERENT))
     sizes = len(patch) / 1e6, len(theirs) / 1e6
     return [
         Result("diff the fs change", our_time, "diff -ruN", gnu_time, 2),
@@ -133,9 +127,7 @@ def apply_trees() -> list[Result]:
 
 def from_input(argv: Sequence[str | Path], cwd: Path, text: bytes) -> float:
     """The seconds from a started program's input to its exit."""
-    with subprocess.Popen(
-        argv, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen(argv, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin is not None and process.stdout is not None
         time.sleep(0.01)
         start = time.perf_counter()
@@ -173,11 +165,7 @@ def apply_small() -> list[Result]:
         theirs, ours = race(
             lambda: from_input(git, tree, back), lambda: from_input(tool, tree, plan)
         )
-    return [
-        Result(
-            "apply one edit, process already up", ours, "git apply, sync", theirs, None
-        )
-    ]
+    return [Result("apply one edit, process already up", ours, "git apply, sync", theirs, None)]
 
 
 BOTH = ["carina-diff", "carina-patch-native"]

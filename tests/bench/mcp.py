@@ -40,7 +40,9 @@ class Server:
 
     def exchange(self, method: str, params: str) -> bytes:
         self._last_id += 1
-        request = f'{{"jsonrpc":"2.0","id":{self._last_id},"method":"{method}","params":{params}}}\n'
+        request = (
+            f'{{"jsonrpc":"2.0","id":{self._last_id},"method":"{method}","params":{params}}}\n'
+        )
         self._send(request.encode())
         assert self._process.stdout is not None
         return self._process.stdout.readline()

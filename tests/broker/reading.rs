@@ -220,3 +220,30 @@ fn a_match_in_a_long_line_comes_with_a_window_around_it() {
         "{text}"
     );
 }
+
+#[test]
+fn diff_compares_files_and_folders_and_shows_no_secret() {
+    let broker = Broker::new("//- old/a.txt\none\n//- new/a.txt\ntwo\n");
+    broker.write("new/.env", "hunter2\n");
+    let output = broker.output("diff", json!({"a": "old", "b": "new"}));
+    assert!(
+        output["diff"].as_str().unwrap().ends_with("@@ -1 +1 @@\n-one\n+two\n")
+            && !output.to_string().contains("hunter2"),
+        "{output}"
+    );
+    assert_conforms("tools/diff.output", &[output]);
+    assert_eq!(
+        broker.text("diff", json!({"a": "old/a.txt", "b": "old/a.txt"})),
+        "[no differences]\n"
+    );
+    broker.refused("diff", json!({"a": "old/a.txt", "b": "new/.env"}), "denied", "secret_file");
+    broker.refused(
+        "diff",
+        json!({"a": "old/a.txt", "b": "../home"}),
+        "denied",
+        "outside_workspace",
+    );
+    broker.refused("diff", json!({"a": "old/a.txt", "b": "gone"}), "failed", "not_found");
+    broker.write("new/long.txt", "line\n".repeat(50_000));
+    assert!((20_000..30_000).contains(&broker.text("diff", json!({"a": "old", "b": "new"})).len()));
+}

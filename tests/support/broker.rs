@@ -164,8 +164,10 @@ impl Deref for Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        // If this fails, the daemon still exits when it finds its workspace gone.
-        let _ = self.tool("carina-broker").args(["--profile=safe-edit", "stop"]).output();
+        // Failing that, the daemon still exits when it finds its workspace gone.
+        if !std::thread::panicking() {
+            let _ = self.tool("carina-broker").args(["--profile=safe-edit", "stop"]).output();
+        }
     }
 }
 

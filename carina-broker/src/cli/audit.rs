@@ -53,6 +53,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "file")]
         all: bool,
     },
+    Report(super::report::Report),
     /// Print the public key that this machine's logs are signed with
     #[command(after_help = "Examples:\n  carina-broker audit key | jq -r .public_key")]
     Key,
@@ -96,16 +97,13 @@ impl Command {
             }
             Self::Verify { file: None, public_key, all } => {
                 let target = scope.target()?;
-                let sessions = if all {
-                    Record::all(&target.workspace)?
-                } else {
-                    vec![Record::require(&target.workspace, &target.hello.session_id)?]
-                };
+                let sessions = sessions(&target, all)?;
                 let verdicts = sessions.iter().map(|session| {
                     verdict(verify(&target, &session.session_id, public_key.as_deref()))
                 });
                 return Ok(verdicts.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0));
             }
+            Self::Report(report) => return report.run(scope),
             Self::Key => {
                 let state_home = state::state_dir()?;
                 state::create_private(&state_home)?;
@@ -165,6 +163,15 @@ impl Show {
             && self.since.is_none_or(|since| {
                 event.timestamp.parse().is_ok_and(|time: jiff::Timestamp| time >= since)
             })
+    }
+}
+
+/// All of the workspace's sessions, or else the one in scope.
+pub fn sessions(target: &Target, all: bool) -> Result<Vec<Record>> {
+    if all {
+        Record::all(&target.workspace)
+    } else {
+        Ok(vec![Record::require(&target.workspace, &target.hello.session_id)?])
     }
 }
 

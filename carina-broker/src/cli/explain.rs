@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use carina_policy::{Need, Verdict};
+use carina_schemas::text::one_line;
 use carina_schemas::{Context, Result};
 use serde_json::json;
 
@@ -88,7 +89,7 @@ impl Command {
             let mut text =
                 format!("risk {}, {} under {}\n", assessment.risk(), word(&verdict), hello.profile);
             for (part, judgement) in &judged {
-                let words = part.words.join(" ").replace('\n', "\\n");
+                let words = one_line(&part.words.join(" "));
                 text += &format!(
                     "  {words}\n    {}: {} [{}; {}]\n",
                     word(&judgement.verdict),

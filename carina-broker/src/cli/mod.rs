@@ -7,7 +7,8 @@ mod exec;
 mod explain;
 mod inspect;
 mod operator;
-mod print;
+pub mod print;
+mod report;
 mod sessions;
 
 use std::env;
@@ -77,6 +78,11 @@ enum Command {
     },
     #[command(flatten)]
     Operator(operator::Command),
+    /// A console of live calls, in which you approve, answer and undo
+    #[command(
+        after_help = "Examples:\n  carina-broker watch\n  carina-broker --session nightly watch"
+    )]
+    Watch,
     #[command(subcommand)]
     Audit(audit::Command),
     #[command(subcommand)]
@@ -100,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Call(call) => call.run(&scope),
         Command::Exec(exec) => Ok(exec.run(&scope)),
         Command::Policy(command) => command.run(&scope).map(|()| 0),
+        Command::Watch => crate::watch::run(scope.target()?, scope.named_session()).map(|()| 0),
         Command::Doctor => doctor::run(&scope),
         Command::Mcp { structured } => Ok(serve_mcp(&scope, structured)),
         Command::Operator(command) => command.run(&scope).map(|()| 0),

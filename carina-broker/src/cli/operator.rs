@@ -3,7 +3,9 @@
 use std::path::{self, PathBuf};
 
 use carina_schemas::call::Pending;
+use carina_schemas::text::one_line;
 use carina_schemas::{Context, Error, Result};
+use carina_workspace::secrets;
 use serde_json::json;
 
 use super::{Scope, print};
@@ -53,6 +55,9 @@ pub enum Command {
     /// Forget a remembered approval
     #[command(after_help = "Examples:\n  carina-broker revoke r9c2e5d10aa47")]
     Revoke { rule_id: String },
+    /// Stop hiding a secret file that a command moved or added to git's index
+    #[command(after_help = "Examples:\n  carina-broker reveal fixtures/test.key")]
+    Reveal { file: PathBuf },
     /// Let a settings file inside the workspace widen rights, in exactly its present content
     #[command(
         after_help = "Examples:\n  carina-broker trust\n  carina-broker trust ci/profile.toml\n  carina-broker trust --revoke"
@@ -93,6 +98,21 @@ impl Command {
             Self::Revoke { rule_id } => {
                 print_rule("revoked", &scope.client()?.ask(Request::Revoke { rule_id })?)
             }
+            Self::Reveal { file } => {
+                let root = scope.workspace()?.root;
+                let path = root.resolve(&path::absolute(&file).context(file.display())?)?;
+                secrets::release(root.path(), &path)?;
+                let readable = || {
+                    format!(
+                        "{} is now hidden only if it is untracked and named like a secret.",
+                        path.display()
+                    )
+                };
+                print::report(
+                    &json!({"type": "revealed", "path": path.to_string_lossy()}),
+                    readable,
+                )
+            }
             Self::Trust { file, revoke } => trust(scope, file, revoke),
         }
     }
@@ -122,7 +142,7 @@ fn print_rule(kind: &str, remembered: &RememberedRule) -> Result<()> {
     print::report(&record, || {
         let holder =
             session_id.as_ref().map_or("every session".into(), |id| format!("session {id}"));
-        format!("{kind} {rule_id}: {holder} may {}", rule.to_string().replace('\n', "\\n"))
+        format!("{kind} {rule_id}: {holder} may {}", one_line(&rule.to_string()))
     })
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use carina_schemas::call::{Pending, PendingKind};
 use carina_schemas::event::Event;
-use carina_schemas::text::printable;
+use carina_schemas::text::{one_line, printable};
 use carina_schemas::{Context, JsonLines, Result};
 use serde::Serialize;
 use serde_json::Value;
@@ -56,7 +56,7 @@ pub fn pending(pending: &Pending) -> String {
     let left = span(pending.expires_at - crate::stamps::unix_seconds());
     let mut text = format!("{decision_id}  {tool}  (session {session_id}, expires in {left})\n");
     text.extend(pending.detail.split_terminator('\n').map(|line| format!("  | {line}\n")));
-    let item = |label: &str, words: &str| format!("  {label} {}\n", words.replace('\n', "\\n"));
+    let item = |label: &str, words: &str| format!("  {label} {}\n", one_line(words));
     if pending.kind == PendingKind::Approval {
         text.extend(pending.reasons.iter().map(|reason| item("asks to", reason)));
         text.extend(pending.remembers.iter().map(|rule| item("if remembered, may", rule)));
@@ -93,7 +93,7 @@ pub fn event(event: &Event) -> String {
         event.tool().unwrap_or_default(),
         details.join(" ")
     );
-    printable(&text).replace('\n', "\\n")
+    one_line(&text)
 }
 
 fn member(name: &str, value: &Value) -> String {

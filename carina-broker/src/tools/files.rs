@@ -56,10 +56,18 @@ impl Call<'_> {
     pub fn visibility(&self) -> VisibilityArgs {
         VisibilityArgs {
             hide_secrets: true,
-            hide: self.policy().hidden(),
+            hide: self.policy().hidden().into_iter().chain(self.kept_secret_globs()).collect(),
             only: self.policy().readable().iter().map(|globs| globs.join("\n")).collect(),
             visibility_root: Some(self.workspace().root.path().to_owned()),
         }
+    }
+
+    fn kept_secret_globs(&self) -> impl Iterator<Item = String> {
+        // `*` stands for what a glob would not take literally. Hiding a look-alike too is safe.
+        let odd = |c: char| !c.is_ascii_alphanumeric() && !"/._-".contains(c);
+        let glob =
+            move |path: &PathBuf| path.to_string_lossy().split(odd).collect::<Vec<_>>().join("*");
+        self.kept_secrets.iter().map(move |path| format!("/{}", glob(path)))
     }
 }
 
@@ -72,8 +80,12 @@ pub struct Secrets(Visibility);
 
 impl Secrets {
     pub fn new(call: &Call) -> Result<Self> {
-        Visibility::new(&VisibilityArgs { hide: Vec::new(), only: Vec::new(), ..call.visibility() })
-            .map(Self)
+        Visibility::new(&VisibilityArgs {
+            hide: call.kept_secret_globs().collect(),
+            only: Vec::new(),
+            ..call.visibility()
+        })
+        .map(Self)
     }
 
     pub fn contains(&self, resolved: &Path) -> bool {

@@ -6,6 +6,7 @@ mod bound;
 pub mod change;
 pub mod command;
 mod declaration;
+mod diff;
 mod files;
 mod list;
 pub mod memory;
@@ -26,6 +27,7 @@ pub static ALL: &[Declaration] = &[
     Declaration::of::<list::List>(),
     Declaration::of::<read::Read>(),
     Declaration::of::<search::Search>(),
+    Declaration::of::<diff::Diff>(),
     Declaration::of::<change::Edit>(),
     Declaration::of::<change::Patch>(),
     Declaration::of::<change::Undo>(),

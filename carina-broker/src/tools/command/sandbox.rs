@@ -113,9 +113,13 @@ fn options(call: &Call, needs: &[Need], opens_network: bool) -> SandboxOptions {
         backend: call.settings.config.sandbox.backend,
         ..SandboxOptions::default()
     };
-    // To carina-run a leading slash means the file system's root, and to a profile the workspace's.
-    for glob in options.hide.iter_mut().filter(|glob| glob.starts_with('/')) {
-        *glob = format!("{{{glob}}}");
+    // To a profile `/lib` is the workspace's folder. To carina-run it would be the system's too.
+    for glob in options
+        .hide
+        .iter_mut()
+        .filter(|glob| glob.starts_with('/') && !glob.contains(['*', '?', '[', '{']))
+    {
+        *glob = format!("{}{glob}", root.display());
     }
     for access in needs.iter().filter_map(Need::access) {
         match access.clone() {

@@ -1,0 +1,108 @@
+//! `audit report`.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use carina_schemas::cli::complain;
+use carina_schemas::{Context, Error, Result};
+use carina_workspace::Globs;
+
+use super::{NAME, Scope, audit, print};
+use crate::feed::Feed;
+use crate::report;
+use crate::timeline::Timeline;
+
+const EXAMPLES: &str = "\
+Exit status: 0; 1 if the log is not intact, or a --fail-on-denial or --changes-only condition is met.
+
+Examples:
+  carina-broker audit report --all --format html > report.html
+  carina-broker audit report --format markdown --fail-on-denial --changes-only 'src/**' >> \"$GITHUB_STEP_SUMMARY\"";
+
+/// Verify the log and summarise it: denials, commands, changed files and a timeline
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Report {
+    /// An exported bundle, instead of the session's log
+    file: Option<PathBuf>,
+    /// Every session of the workspace
+    #[arg(long, conflicts_with = "file")]
+    all: bool,
+    /// [default: text on a terminal, else json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Fail if a call was denied, or the sandbox blocked a host or a protected path
+    #[arg(long)]
+    fail_on_denial: bool,
+    /// Fail if a file was changed that matches no such glob (repeatable)
+    #[arg(long, value_name = "GLOB")]
+    changes_only: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Text,
+    Markdown,
+    Html,
+}
+
+impl Report {
+    pub fn run(self, scope: &Scope) -> Result<u8> {
+        let expected = Globs::new(&self.changes_only)?;
+        let report =
+            self.file.as_deref().map_or_else(|| of_sessions(scope, self.all), of_bundle)?;
+        match self.format {
+            None => print::report(&report, || report::text(&report)),
+            Some(Format::Json) => print::json(&report),
+            Some(Format::Text) => print::text(&report::text(&report)),
+            Some(Format::Markdown) => print::text(&report::markdown(&report)),
+            Some(Format::Html) => print::text(&report::html(&report)),
+        }?;
+        let unexpected = report
+            .changed_files
+            .keys()
+            .find(|path| !self.changes_only.is_empty() && !expected.matches(path.as_ref()));
+        let failures = [
+            (!report.intact).then(|| "the log is not intact".to_owned()),
+            (self.fail_on_denial && !report.denials.is_empty())
+                .then(|| format!("{} calls met a denial", report.denials.len())),
+            unexpected.map(|path| format!("{path} was changed, outside --changes-only")),
+        ];
+        Ok(failures
+            .into_iter()
+            .flatten()
+            .map(|failure| complain(NAME, &Error::new("report_failed", failure)))
+            .count()
+            .min(1) as u8)
+    }
+}
+
+fn of_sessions(scope: &Scope, all: bool) -> Result<report::Report> {
+    let (target, mut timeline, mut proofs) = (scope.target()?, Timeline::default(), Vec::new());
+    for session in audit::sessions(&target, all)? {
+        let proof = audit::verify(&target, &session.session_id, None);
+        let read = Feed::new(&target.workspace, Some(&session.session_id)).read_new(|event, _| {
+            timeline.add(event);
+            Ok(())
+        });
+        proofs.push(proof.and_then(|intact| read.map(|()| intact)));
+    }
+    Ok(report::Report::new(timeline, &proofs))
+}
+
+/// The bundle is read twice, so it cannot come from a pipe.
+fn of_bundle(file: &Path) -> Result<report::Report> {
+    if !file.metadata().context(file.display())?.is_file() {
+        return Err(Error::new("not_a_file", format!("{} is not a regular file", file.display())));
+    }
+    let (proof, mut timeline) =
+        (carina_audit::verify_bundle(audit::open_bundle(file)?, None), Timeline::default());
+    for line in BufReader::new(audit::open_bundle(file)?).split(b'\n') {
+        // The head is no event, and any other such line has already failed the proof.
+        serde_json::from_slice(&line.context(file.display())?)
+            .into_iter()
+            .for_each(|event| timeline.add(event));
+    }
+    Ok(report::Report::new(timeline, &[proof]))
+}
