@@ -4,6 +4,7 @@
 //! them files and trees.
 
 pub mod command;
+mod compare;
 mod files;
 pub mod git;
 pub mod lines;

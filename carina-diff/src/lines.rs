@@ -1,11 +1,12 @@
 //! Which lines differ between two texts, grouped into hunks.
 
 use std::borrow::Cow;
-use std::hash::Hash;
 use std::ops::Range;
 
-use imara_diff::{Algorithm, Diff, IndentHeuristic, IndentLevel, Interner, Token};
 use memchr::{memchr, memchr_iter, memrchr_iter};
+use wide::u8x32;
+
+pub use crate::compare::{Change, compare};
 
 /// Equal lines kept beyond the context at each end, so that a change has room to slide to where it
 /// reads best.
@@ -21,13 +22,6 @@ pub enum Ignore {
     SpaceAtEol,
     SpaceChange,
     AllSpace,
-}
-
-/// Lines `old` became lines `new`. Either may be empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
-    pub old: Range<usize>,
-    pub new: Range<usize>,
 }
 
 /// Changes that lie close together, and the lines that they span with their context.
@@ -83,11 +77,23 @@ impl<'a> LineDiff<'a> {
 
 /// The lines of `text`, with their endings.
 pub fn split(text: &[u8]) -> Vec<&[u8]> {
-    let mut lines = Vec::with_capacity(memchr_iter(b'\n', text).count() + 1);
+    let mut lines = Vec::with_capacity(text.len() / 24 + 1);
     let mut start = 0;
-    for end in memchr_iter(b'\n', text) {
-        lines.push(&text[start..=end]);
-        start = end + 1;
+    // Lines are short, so a search for each would spend its time on starting up.
+    let (blocks, rest) = text.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    for (number, block) in blocks.iter().chain([&last]).enumerate() {
+        let halves = block.as_chunks::<32>().0;
+        let [low, high] =
+            [0, 1].map(|n| u8x32::from_array(halves[n]).simd_eq(u8x32::splat(b'\n')).to_bitmask());
+        let mut newlines = u64::from(high) << 32 | u64::from(low);
+        while newlines != 0 {
+            let end = number * 64 + newlines.trailing_zeros() as usize + 1;
+            lines.push(&text[start..end]);
+            start = end;
+            newlines &= newlines - 1;
+        }
     }
     lines.extend(Some(&text[start..]).filter(|rest| !rest.is_empty()));
     lines
@@ -96,35 +102,6 @@ pub fn split(text: &[u8]) -> Vec<&[u8]> {
 /// `line` without its `\n` or `\r\n`.
 pub fn without_ending(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
-}
-
-/// The changes that turn `old` into `new`, where pieces with equal keys are equal.
-pub fn compare<'a, K: Hash + Eq>(
-    old: &[&'a [u8]],
-    new: &[&'a [u8]],
-    key: impl Fn(&'a [u8]) -> K,
-) -> Vec<Change> {
-    if old.is_empty() != new.is_empty() {
-        return vec![Change { old: 0..old.len(), new: 0..new.len() }];
-    }
-    let mut interner = Interner::new(old.len().max(new.len()));
-    let mut examples = Vec::new();
-    let mut intern = |line: &&'a [u8]| {
-        let token = interner.intern(key(line));
-        if token.0 as usize == examples.len() {
-            examples.push(*line);
-        }
-        token
-    };
-    let before: Vec<Token> = old.iter().map(&mut intern).collect();
-    let after: Vec<Token> = new.iter().map(&mut intern).collect();
-    let mut diff = Diff::default();
-    diff.compute_with(Algorithm::Myers, &before, &after, interner.num_tokens());
-    let indent =
-        |token: Token| IndentLevel::for_ascii_line(examples[token.0 as usize].iter().copied(), 8);
-    diff.postprocess_with(&before, &after, IndentHeuristic::new(indent));
-    let widen = |range: Range<u32>| range.start as usize..range.end as usize;
-    diff.hunks().map(|hunk| Change { old: widen(hunk.before), new: widen(hunk.after) }).collect()
 }
 
 /// How many bytes `a` and `b` start with in common, and how many of the rest they end with.

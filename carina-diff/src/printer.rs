@@ -51,6 +51,8 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(style: Style) -> Self {
+        // A larger pipe saves switching to its reader so often. This fails on anything else.
+        let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
         Self { style, out: BufWriter::with_capacity(64 << 10, io::stdout()), rows: Vec::new() }
     }
 

@@ -10,15 +10,19 @@ use carina_scan::Kind;
 use carina_schemas::{Context, Error, Result};
 use carina_workspace::Root;
 use nix::fcntl::{OFlag, readlinkat};
+use rustix::buffer::spare_capacity;
 
 use crate::pair::{Mode, Side};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
+const CACHE_LINE: usize = 64;
 
 /// Can be read into again, which spares allocating for each file.
 #[derive(Default)]
 pub struct Source {
-    pub content: Vec<u8>,
+    buffer: Vec<u8>,
+    /// The kernel copies several times faster to the start of a cache line.
+    start: usize,
     /// A pipe has none.
     pub mode: Option<Mode>,
 }
@@ -31,10 +35,20 @@ impl Source {
             return Err(too_large());
         }
         self.mode = metadata.is_file().then(|| Mode::of_file(metadata.mode()));
-        self.content.clear();
-        self.content.reserve(metadata.len() as usize + 1);
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut self.content).context(name.display())?;
-        if self.content.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(()) }
+        self.buffer.clear();
+        self.buffer.reserve(metadata.len() as usize + 2 * CACHE_LINE);
+        self.start = self.buffer.as_ptr().align_offset(CACHE_LINE);
+        self.buffer.resize(self.start, 0);
+        let length =
+            rustix::io::read(&file, spare_capacity(&mut self.buffer)).context(name.display())?;
+        if length as u64 != metadata.len() {
+            file.take(MAX_FILE_BYTES + 1).read_to_end(&mut self.buffer).context(name.display())?;
+        }
+        if (self.buffer.len() - self.start) as u64 > MAX_FILE_BYTES {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads what a walk of `root` listed, through no link.
@@ -44,7 +58,8 @@ impl Source {
         if kind == Kind::Link {
             let target =
                 readlinkat(open(OFlag::O_PATH | OFlag::O_NOFOLLOW)?, "").map_err(failed)?;
-            *self = Self { content: target.into_encoded_bytes(), mode: Some(Mode::Symlink) };
+            *self =
+                Self { buffer: target.into_encoded_bytes(), start: 0, mode: Some(Mode::Symlink) };
             return Ok(());
         }
         self.read(open(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?.into(), path)
@@ -52,6 +67,6 @@ impl Source {
 
     pub fn side<'a>(&'a self, path: &'a Path) -> Side<'a> {
         let mode = self.mode.unwrap_or(Mode::File);
-        Side { path: path.as_os_str().as_bytes(), mode, content: &self.content }
+        Side { path: path.as_os_str().as_bytes(), mode, content: &self.buffer[self.start..] }
     }
 }

@@ -18,6 +18,13 @@ pub fn map<T: Send, R: Send>(
     results.into_iter().collect()
 }
 
+/// Frees many items on another thread, so that the result need not wait.
+pub fn discard<T: Send + 'static>(items: Vec<T>) {
+    if items.len() >= WORTH_THREADS {
+        rayon::spawn(|| drop(items));
+    }
+}
+
 pub fn each<T: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<()> + Send + Sync,

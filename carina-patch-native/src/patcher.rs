@@ -47,7 +47,7 @@ pub struct Patcher {
 /// Every command adds its records to `out`, where they stay even if it then fails.
 impl Patcher {
     pub fn new(root: Root, options: Options) -> Result<Self> {
-        Ok(Self { journal: Journal::of(&root)?, tree: Tree { root }, options })
+        Ok(Self { journal: Journal::of(&root)?, tree: Tree::new(root), options })
     }
 
     pub fn apply(&self, patch: &[u8], out: &mut Vec<Record>) -> Result<Outcome> {
@@ -56,7 +56,10 @@ impl Patcher {
         let digest = Some(digest(patch, Some(&plan)));
         self.resolve(&mut plan, formats::is_plan(patch))?;
         let manifest = Manifest { label: plan.label.clone(), digest, ..Manifest::default() };
-        self.carry_out(lock, manifest, None, || draft::changes(&self.tree, &plan.files), out)
+        let outcome =
+            self.carry_out(lock, manifest, None, || draft::changes(&self.tree, &plan.files), out);
+        parallel::discard(plan.files);
+        outcome
     }
 
     pub fn rollback(
@@ -184,6 +187,7 @@ impl Patcher {
             let patch_id = transaction::commit(&self.tree, lock, manifest, &effective)?;
             // The patch stands whether or not there is room; the next one tries again.
             let _ = lock.prune(self.options.journal_limit);
+            parallel::discard(changes);
             Ok((files, Status::Applied, Some(patch_id)))
         };
         let mut result = attempt();

@@ -1,11 +1,14 @@
 //! Turns the paths of a plan into the ones that they lead to.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use carina_schemas::patch::Plan;
 use carina_schemas::{Error, Result};
 use carina_workspace::Root;
+
+use crate::parallel;
 
 /// Where the paths of a patch may lead.
 #[derive(Clone, Copy, Debug)]
@@ -23,81 +26,91 @@ pub fn resolve_paths(plan: &mut Plan, root: &Root) -> Result<()> {
 }
 
 pub fn resolve_within(plan: &mut Plan, root: &Root, reach: Reach) -> Result<()> {
-    let mut resolver = Resolver { root, reach, replaced: HashMap::new(), freed: HashSet::new() };
+    let followed = parallel::map(&plan.files, |entry| {
+        let follow = |path, itself| Followed::new(root, reach, path, itself);
+        let destination = entry.destination()?.map(|path| follow(path, true));
+        Ok((follow(entry.path()?, entry.acts_on_link()), destination))
+    })?;
     // A file may be created beneath a link that only a later entry takes away.
-    for entry in plan.files.iter().filter(|entry| entry.delete || entry.moves()) {
-        let path = entry.path()?;
-        if root.resolve_entry(&path).is_ok_and(|resolved| resolved == path) {
-            resolver.freed.insert(path);
-        }
-    }
-    for entry in &mut plan.files {
-        entry.set_path(&resolver.resolve(&entry.path()?, entry.acts_on_link())?);
-        if let Some(destination) = entry.destination()? {
-            entry.set_destination(&resolver.resolve(&destination, true)?);
+    let freed = plan.files.iter().zip(&followed).filter(|(entry, (path, _))| {
+        (entry.delete || entry.moves()) && path.leads_to.as_ref() == Ok(&path.given)
+    });
+    let freed = freed.map(|(_, (path, _))| path.given.clone().into()).collect();
+    let mut resolver = Resolver { root, reach, replaced: HashMap::new(), freed };
+    for (entry, (path, destination)) in plan.files.iter_mut().zip(followed) {
+        entry.set_path(&resolver.resolve(path)?);
+        if let Some(destination) = destination {
+            entry.set_destination(&resolver.resolve(destination)?);
         }
     }
     Ok(())
 }
 
+/// A path, and where it leads in the tree as that is now.
+struct Followed {
+    given: PathBuf,
+    /// Whether a link in its last place is meant itself.
+    itself: bool,
+    leads_to: Result<PathBuf>,
+}
+
+impl Followed {
+    fn new(root: &Root, reach: Reach, given: PathBuf, itself: bool) -> Self {
+        let within =
+            |root: &Root| if itself { root.resolve_entry(&given) } else { root.resolve(&given) };
+        // A path that only a link leads out of the root is never meant to leave it.
+        let may_leave = reach.outside && given.is_absolute() && !given.starts_with(root.path());
+        let top = Path::new("/");
+        let leads_to = match within(root) {
+            Err(_) if may_leave => Root::open(top).and_then(|all| Ok(top.join(within(&all)?))),
+            resolved => resolved,
+        };
+        Self { given, itself, leads_to }
+    }
+}
+
+/// Corrects paths for what the plan itself does to the links on their way.
 struct Resolver<'a> {
     root: &'a Root,
     reach: Reach,
     /// Paths that earlier entries delete or take: a link that is there now will be gone.
-    replaced: HashMap<PathBuf, PathBuf>,
+    replaced: HashMap<OsString, PathBuf>,
     /// Paths that any entry deletes or moves away.
-    freed: HashSet<PathBuf>,
+    freed: HashSet<OsString>,
 }
 
 impl Resolver<'_> {
-    fn resolve(&mut self, path: &Path, itself: bool) -> Result<PathBuf> {
-        let refuse = |code, problem| Error::new(code, format!("{}: {problem}", path.display()));
-        if path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.file_name().is_none() {
-            return Err(Error::new(
-                "invalid_path",
-                format!("`{}` does not name a file", path.display()),
-            ));
+    fn resolve(&mut self, Followed { given, itself, leads_to }: Followed) -> Result<PathBuf> {
+        let refuse =
+            |code, problem| Err(Error::new(code, format!("`{}` {problem}", given.display())));
+        if given.as_os_str().as_encoded_bytes().ends_with(b"/") || given.file_name().is_none() {
+            return refuse("invalid_path", "does not name a file");
         }
-        let resolved = match self.beneath_replaced(path, itself) {
-            Some(resolved) => resolved,
-            None => self.follow(path, itself)?,
-        };
-        let spelled = path.strip_prefix(self.root.path()).unwrap_or(path).components();
-        let spelled = spelled.filter(|step| *step != Component::CurDir);
-        if !self.reach.follows_links && !spelled.eq(resolved.components()) {
-            return Err(refuse(
-                "link_refused",
-                "with --no-follow, a path may hold no link and no `..`",
-            ));
+        let resolved = self.beneath_replaced(&given, itself).map_or(leads_to, Ok)?;
+        if !self.reach.follows_links {
+            let spelled = given.strip_prefix(self.root.path()).unwrap_or(&given).components();
+            if !spelled.filter(|step| *step != Component::CurDir).eq(resolved.components()) {
+                return refuse("link_refused", "holds a link or `..`, which --no-follow forbids");
+            }
         }
         if !self.reach.git && resolved.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
-            return Err(refuse("invalid_path", "only a JSON plan may change files in .git"));
+            return refuse("invalid_path", "is in .git, which only a JSON plan may change");
         }
         if itself {
-            self.replaced.insert(path.to_owned(), resolved.clone());
+            self.replaced.insert(given.into(), resolved.clone());
         }
         Ok(resolved)
     }
 
     fn beneath_replaced(&self, path: &Path, itself: bool) -> Option<PathBuf> {
         let (above, resolved) = path.ancestors().find_map(|above| {
-            let freed = self.freed.get(above).filter(|_| itself);
-            Some((above, self.replaced.get(above).or(freed)?))
+            let replaced = self.replaced.get(above.as_os_str()).map(PathBuf::as_path);
+            let freed = || (itself && self.freed.contains(above.as_os_str())).then_some(above);
+            Some((above, replaced.or_else(freed)?))
         })?;
         let rest = path.strip_prefix(above).ok()?.components();
         let plain = rest.clone().all(|step| matches!(step, Component::Normal(_)));
-        plain.then(|| resolved.components().chain(rest).collect())
-    }
-
-    fn follow(&self, path: &Path, itself: bool) -> Result<PathBuf> {
-        let within =
-            |root: &Root| if itself { root.resolve_entry(path) } else { root.resolve(path) };
-        // A path that only a link leads out of the root is never meant to leave it.
-        let may_leave =
-            self.reach.outside && path.is_absolute() && !path.starts_with(self.root.path());
-        match within(self.root) {
-            Err(_) if may_leave => Ok(Path::new("/").join(within(&Root::open(Path::new("/"))?)?)),
-            resolved => resolved,
-        }
+        let named = !path.as_os_str().as_encoded_bytes().contains(&0);
+        (plain && named).then(|| resolved.components().chain(rest).collect())
     }
 }

@@ -1,15 +1,17 @@
 //! Reads the files beneath the root, by resolved paths and through no link.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read};
+
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::Mutex;
 
 use carina_schemas::{Context, Error, Result};
 use carina_workspace::Root;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, FileType, Stat};
 
 use crate::limits;
@@ -18,6 +20,7 @@ use crate::state::{Attributes, Kind, Stamp, State};
 /// A path is relative to the root, or absolute where a plan was allowed to leave it.
 pub struct Tree {
     pub root: Root,
+    held: Mutex<Option<OwnedFd>>,
 }
 
 /// A file or link as it was read.
@@ -29,6 +32,18 @@ pub struct Found {
 }
 
 impl Tree {
+    pub fn new(root: Root) -> Self {
+        Self { root, held: Mutex::default() }
+    }
+
+    /// Holds on to a file that is about to be deleted. Freeing its blocks can take as long as a
+    /// sync, and then waits until the tree is dropped, which may be after the result is printed.
+    pub fn delay_freeing(&self, path: &Path) {
+        if let Ok(mut held) = self.held.lock() {
+            *held = self.open(path, OFlag::O_PATH).ok();
+        }
+    }
+
     fn open(&self, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
         let mode = nix::sys::stat::Mode::empty();
         match path.strip_prefix("/") {
@@ -65,7 +80,7 @@ impl Tree {
     pub fn read(&self, path: &Path) -> Result<Option<Found>> {
         // Opening a FIFO must not wait for a writer.
         let file = match self.open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY) {
-            Ok(file) => File::from(file),
+            Ok(file) => file,
             Err(Errno::ELOOP) => {
                 return unless_absent(self.read_link(path)).context(path.display());
             }
@@ -86,13 +101,13 @@ impl Tree {
         limits::check_size(path.display(), stat.st_size as usize, limits::FILE_BYTES)?;
         let attributes = Attributes::read(file.as_fd(), &stat).context(path.display())?;
         // Whatever is written from now on changes the stamp.
-        let mut content = vec![0; stat.st_size as usize];
-        match (&file).read_exact(&mut content) {
-            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(changed_meanwhile(path))
+        let size = stat.st_size as usize;
+        let mut content = Vec::with_capacity(size);
+        while content.len() < size {
+            if rustix::io::read(&file, spare_capacity(&mut content)).context(path.display())? == 0 {
+                return Err(changed_meanwhile(path));
             }
-            read => read.context(path.display()),
-        }?;
+        }
         Ok(Some(found(content, Kind::File(attributes), &stat)))
     }
 

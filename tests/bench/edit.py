@@ -126,14 +126,15 @@ def apply_trees() -> list[Result]:
 
 
 def from_input(argv: Sequence[str | Path], cwd: Path, text: bytes) -> float:
-    """The seconds from a started program's input to its exit."""
+    """The seconds from a started program's input to its result record, or else its exit."""
     with subprocess.Popen(argv, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin is not None and process.stdout is not None
         time.sleep(0.01)
         start = time.perf_counter()
         os.write(process.stdin.fileno(), text)
         process.stdin.close()
-        process.stdout.read()
+        while b'"type":"result"' not in (line := process.stdout.readline()) and line:
+            pass
         elapsed = time.perf_counter() - start
     require_equal("exit codes", process.returncode, 0)
     return elapsed

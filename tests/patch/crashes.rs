@@ -245,16 +245,13 @@ fn a_file_system_without_rename_flags_works_too() {
 
 #[test]
 fn each_thing_is_durable_before_the_next_relies_on_it() {
-    let record = "create J/2, write J/2, sync J/2, sync J";
-    let stage = |folder: &str| {
-        format!("create {folder}/T, write {folder}/T, chmod {folder}/T, sync {folder}/T")
-    };
+    let stage = "create W/T, write W/T, chmod W/T, sync W/T";
+    let record = "create J/2, write J/2, write J/2, sync J/2, sync J";
     assert_eq!(
         Scenario::one_file().calls.join(", "),
         format!(
-            "{record}, {}, overwrite J/2, rename W/a, sync W, overwrite J/2, unlink W/T, overwrite J/head",
-            stage("W")
-        ),
+            "{record}, {stage}, overwrite J/2, rename W/a, sync W, overwrite J/2, unlink W/T, overwrite J/head"
+        )
     );
     let two = Scenario::new(
         "//- a\n//- d/b\n//- d/c\n".into(),
@@ -264,18 +261,16 @@ fn each_thing_is_durable_before_the_next_relies_on_it() {
     assert_eq!(
         two.calls.join(", "),
         format!(
-            "{record}, {}, {folders}, {mark}, rename W/d/T, rename W/a, {folders}, {mark}, \
-             unlink W/T, unlink W/d/T, overwrite J/head",
-            stage("W")
+            "{record}, {stage}, {folders}, {mark}, \
+             rename W/d/T, rename W/a, {folders}, {mark}, unlink W/T, unlink W/d/T, overwrite J/head"
         ),
     );
     let bulk = Scenario::bulk().calls;
     let last = |text: &str| bulk.iter().rposition(|call| call.starts_with(text)).unwrap();
     let first = |text: &str| bulk.iter().position(|call| call.starts_with(text)).unwrap();
     assert!(first("sync J/2") < first("create W"));
-    assert_eq!(
-        bulk[last("chmod") + 1..first("rename")],
-        ["syncfs W/d", "overwrite J/2", "sync J/2"]
-    );
+    let swaps = first("rename");
+    assert_eq!(bulk[swaps - 3..swaps], ["syncfs W/d", "overwrite J/2", "sync J/2"]);
+    assert!(bulk[last("write J/2")..swaps - 3].iter().any(|call| call == "sync J/2"));
     assert_eq!(bulk[last("rename") + 1], "syncfs W/d");
 }

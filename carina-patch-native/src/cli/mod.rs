@@ -41,7 +41,10 @@ pub fn main() -> ExitCode {
     let mut records = Vec::new();
     let args = cli::parse::<Args>();
     let format = args.as_ref().map_or(Format::Json, |args| args.format);
-    let outcome = args.and_then(|args| run(args, &mut records)).unwrap_or_else(Outcome::failed);
+    // Dropped only after the result is out, since that takes a while.
+    let mut patcher = None;
+    let outcome =
+        args.and_then(|args| run(args, &mut patcher, &mut records)).unwrap_or_else(Outcome::failed);
     let error = outcome.error.clone();
     records.push(Record::Result(outcome));
     // What was done stays done if nobody listens, so the exit status still tells of it.
@@ -53,7 +56,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(if REFUSALS.contains(&&*error.code) { 1 } else { 2 })
 }
 
-fn run(args: Args, out: &mut Vec<Record>) -> Result<Outcome> {
+fn run(args: Args, patcher: &mut Option<Patcher>, out: &mut Vec<Record>) -> Result<Outcome> {
     // Nothing else is looked at before the input ends, so the tool can be started ahead of time.
     let input = match &args.command {
         Command::DryRun
@@ -71,8 +74,8 @@ fn run(args: Args, out: &mut Vec<Record>) -> Result<Outcome> {
         journal_limit: args.journal_limit,
     };
     let root = Root::open(args.root.as_deref().unwrap_or(Path::new(".")));
-    let patcher =
-        Patcher::new(root.map_err(|error| Error::new("invalid_root", error.message))?, options)?;
+    let root = root.map_err(|error| Error::new("invalid_root", error.message))?;
+    let patcher = patcher.insert(Patcher::new(root, options)?);
     match args.command {
         Command::DryRun | Command::Apply => patcher.apply(&input, out),
         Command::Verify { patch_id } => patcher.verify(subject(patch_id.as_deref(), &input)?, out),
@@ -89,6 +92,8 @@ fn run(args: Args, out: &mut Vec<Record>) -> Result<Outcome> {
 fn read_input() -> Result<Vec<u8>> {
     let mut input = Vec::new();
     if !io::stdin().is_terminal() {
+        let size = rustix::fs::fstat(io::stdin()).map_or(0, |stat| stat.st_size as usize);
+        input.reserve(size.min(PATCH_BYTES) + 1);
         io::stdin()
             .take(PATCH_BYTES as u64 + 1)
             .read_to_end(&mut input)

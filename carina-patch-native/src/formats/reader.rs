@@ -28,10 +28,6 @@ impl<'a> Reader<'a> {
         self.clone().next()
     }
 
-    pub fn first_line(&self) -> Option<&'a [u8]> {
-        Self::new(self.input).next()
-    }
-
     /// Takes the next line if it starts with `prefix`, and returns the remainder of it.
     pub fn take_after(&mut self, prefix: &str) -> Option<&'a [u8]> {
         self.rest()

@@ -42,6 +42,8 @@ pub fn parse(
     exists: &dyn Fn(&Path) -> bool,
 ) -> Result<Vec<Entry>> {
     let mut files: Vec<FileDiff> = Vec::new();
+    // The text of a mail or a commit may quote anything.
+    let has_message = reader.peek().is_some_and(starts_message);
     let mut in_message = true;
     let mut binary_allowance = limits::FILE_BYTES;
     while let Some(line) = reader.peek() {
@@ -64,7 +66,7 @@ pub fn parse(
             let (from_git, creates) = (file.names.from_git, file.entry.existed == Some(false));
             let hunk = hunk::read(&mut reader, Header::parse(&line[2..]), from_git, creates)?;
             file.entry.hunks.push(hunk);
-        } else if line.starts_with(b"@@ -") && files.is_empty() && !has_message(&reader) {
+        } else if line.starts_with(b"@@ -") && files.is_empty() && !has_message {
             return Err(reader.error("a hunk comes before the `---` and `+++` lines of any file"));
         } else if !in_message && looks_like_change(line) {
             return Err(reader
@@ -86,11 +88,6 @@ pub fn parse(
     }
     commit.finish(&mut entries);
     Ok(entries)
-}
-
-/// Whether the patch starts as a mail or a commit, whose text may quote anything.
-fn has_message(reader: &Reader) -> bool {
-    reader.first_line().is_some_and(starts_message)
 }
 
 fn looks_like_change(line: &[u8]) -> bool {

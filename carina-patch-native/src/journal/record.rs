@@ -3,21 +3,24 @@
 //! ```text
 //! carina-journal 1 P SSSSSSSSSSSSSSSS\n    version, phase, and size with linked files, in hex
 //! {manifest}\n
-//! for each step: its old content, unless linked, then its splices
+//! for each step: the lengths of its old content (0 if linked) and its splices, as little-endian `u64`s
+//! for each step: those two
 //! ```
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use carina_schemas::{Context, Error, Result};
+use carina_schemas::{Context, Error, JsonLines, Result};
+use carina_workspace::state;
 use rustix::fs::{AtFlags, linkat};
 use serde::{Deserialize, Serialize};
 
 use super::{Journal, unknown_format};
 use crate::change::{Change, Step};
 use crate::folders::Folders;
+use crate::matching::within;
 use crate::parallel;
 use crate::splices::Splices;
 use crate::state::{Kind, State};
@@ -26,6 +29,8 @@ use crate::tree::{Tree, unless_absent};
 const NAME: &str = "carina-journal ";
 const NAME_AND_VERSION: &str = "carina-journal 1 ";
 const HEADER_BYTES: usize = NAME_AND_VERSION.len() + "P SSSSSSSSSSSSSSSS\n".len();
+const LINKS_PER_FOLDER: usize = 128;
+const LENGTHS_BYTES: usize = 16;
 const BLOCK_BYTES: u64 = 4096;
 
 /// How far a transaction has come.
@@ -50,8 +55,6 @@ pub struct Manifest {
     pub digest: Option<String>,
     pub folders: Folders,
     pub steps: Vec<Step>,
-    /// For each step: whether its old file is linked, and the length of its splices.
-    pub layout: Vec<(bool, u64)>,
 }
 
 pub struct Record {
@@ -65,45 +68,65 @@ pub struct Record {
 }
 
 impl Record {
-    /// Writes a record durably. With `links_from`, old files are kept by hard links where they can
-    /// be, which spares copying them now and freeing them afterwards.
+    /// Writes what a transaction is going to do, which is all that recovery needs.
     pub fn create(
         journal: &Journal,
         number: u64,
         mut manifest: Manifest,
         changes: &[&Change],
-        links_from: Option<&Tree>,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let path = journal.record_path(number);
-        let file =
-            OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        let linked = match links_from {
-            Some(tree) => link_old_files(tree, changes, &links_folder(&path))?,
-            None => vec![false; changes.len()],
-        };
         manifest.steps = changes.iter().map(|change| change.step.clone()).collect();
-        manifest.layout = linked
-            .iter()
-            .zip(changes)
-            .map(|(&linked, change)| (linked, change.splices.0.len() as u64))
-            .collect();
-        let text = serde_json::to_vec(&manifest)?;
-        let contents_start = (HEADER_BYTES + text.len() + 1) as u64;
-        let contents: usize =
-            changes.iter().map(|change| change.old.len() + change.splices.0.len()).sum();
-        let size = (contents_start + contents as u64).next_multiple_of(BLOCK_BYTES);
+        let mut text = vec![0; HEADER_BYTES];
+        JsonLines(&mut text).write(&manifest)?;
+        let contents =
+            changes.iter().map(|change| LENGTHS_BYTES + change.old.len() + change.splices.0.len());
+        let size = ((text.len() + contents.sum::<usize>()) as u64).next_multiple_of(BLOCK_BYTES);
+        let header = format!("{NAME_AND_VERSION}{} {size:016x}\n", Phase::Staging as u8 as char);
+        text[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+        let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let mut file = created.context(path.display())?;
+        file.write_all(&text).context(path.display())?;
+        Ok(Self {
+            manifest,
+            phase: Phase::Staging,
+            size,
+            path,
+            file,
+            contents_start: text.len() as u64,
+        })
+    }
 
-        let mut out = BufWriter::with_capacity(256 << 10, &file);
-        writeln!(out, "{NAME_AND_VERSION}{} {size:016x}", Phase::Staging as u8 as char)?;
-        out.write_all(&text)?;
-        out.write_all(b"\n")?;
-        for (change, linked) in changes.iter().zip(linked) {
-            out.write_all(if linked { &[] } else { &change.old })?;
-            out.write_all(&change.splices.0)?;
+    /// Adds what a rollback needs. With `links_from`, old files are kept by hard links where they
+    /// can be, which spares copying them now and freeing them afterwards; the caller then syncs
+    /// their file system.
+    pub fn add_contents(&self, changes: &[&Change], links_from: Option<&Tree>) -> Result<()> {
+        let linked =
+            links_from.map(|tree| link_old_files(tree, changes, &self.path)).transpose()?;
+        let is_linked = |index: usize| linked.as_ref().is_some_and(|linked| linked[index]);
+        let parts = changes.iter().enumerate().flat_map(|(index, change)| {
+            [if is_linked(index) { &[][..] } else { &change.old }, &change.splices.0]
+        });
+        let parts: Vec<&[u8]> = parts.collect();
+        let lengths: Vec<u8> =
+            parts.iter().flat_map(|part| (part.len() as u64).to_le_bytes()).collect();
+        let parts = [&lengths[..]].into_iter().chain(parts).filter(|part| !part.is_empty());
+        let mut slices: Vec<_> = parts.map(IoSlice::new).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let written = (&self.file).write_vectored(rest).context(self.path.display())?;
+            IoSlice::advance_slices(&mut rest, written);
         }
-        out.into_inner()?.sync_data()?;
-        File::open(&journal.dir)?.sync_all()?;
-        Ok(Self { manifest, phase: Phase::Staging, size, path, file, contents_start })
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().context(self.path.display())
+    }
+
+    /// As [`Self::sync`], for the first time: the record's name must last too.
+    pub fn sync_with_name(&self) -> Result<()> {
+        self.sync().and_then(|()| sync_folder_of(&self.path))
     }
 
     /// `None` if there is no such record, or a crash cut it short before anything else was done.
@@ -139,16 +162,17 @@ impl Record {
 
     /// Whatever is marked survives the process; only a `durable` mark survives the machine.
     pub fn mark(&self, phase: Phase, durable: bool) -> Result<()> {
-        let written = self.file.write_all_at(&[phase as u8], NAME_AND_VERSION.len() as u64);
-        written
-            .and_then(|()| if durable { self.file.sync_data() } else { Ok(()) })
-            .context(self.path.display())
+        self.file
+            .write_all_at(&[phase as u8], NAME_AND_VERSION.len() as u64)
+            .context(self.path.display())?;
+        if durable { self.sync() } else { Ok(()) }
     }
 
     /// Drops a transaction that changed nothing, or what there is of its record.
     pub fn discard(journal: &Journal, number: u64) -> Result<()> {
         let path = journal.record_path(number);
-        remove(&path).and_then(|()| File::open(&journal.dir)?.sync_all()).context(path.display())
+        remove(&path).context(path.display())?;
+        sync_folder_of(&path)
     }
 
     pub fn exists(journal: &Journal, number: u64) -> bool {
@@ -157,33 +181,37 @@ impl Record {
 
     /// The changes with their contents, each checked against its hash.
     pub fn changes(&self) -> Result<Vec<Change>> {
-        let mut at = self.contents_start;
-        let steps = self.manifest.steps.iter().zip(&self.manifest.layout).enumerate();
-        let extents = steps.map(|(index, (step, &(linked, splices)))| {
-            let old = step.before.as_ref().map_or(0, |before| before.size);
-            let start = at;
-            at += if linked { splices } else { old + splices };
-            (step, linked.then_some(index), start, old, at - splices, splices)
+        let damaged =
+            || Error::new("journal_damaged", format!("{} is damaged", self.path.display()));
+        let table_size = (LENGTHS_BYTES * self.manifest.steps.len()) as u64;
+        let table = read_at(&self.file, self.contents_start, table_size).map_err(|_| damaged())?;
+        let mut at = self.contents_start + table_size;
+        let extents = table.as_chunks().0.iter().map(|&length| {
+            let extent = (at, u64::from_le_bytes(length));
+            at = at.saturating_add(extent.1);
+            extent
         });
-        parallel::map(extents, |(step, link, old_at, old_size, splices_at, splices_size)| {
+        let extents: Vec<_> = extents.collect();
+        let steps = self.manifest.steps.iter().zip(extents.as_chunks().0).enumerate();
+        parallel::map(steps, |(index, (step, &[old, splices]))| {
             let load = || {
-                let old = match link {
-                    Some(index) => read_at(
-                        &File::open(links_folder(&self.path).join(index.to_string()))?,
-                        0,
-                        old_size,
-                    ),
-                    None => read_at(&self.file, old_at, old_size),
+                let old = match &step.before {
+                    Some(before) if before.size != old.1 => {
+                        read_at(&File::open(link_path(&self.path, index))?, 0, before.size)
+                    }
+                    _ => read_at(&self.file, old.0, old.1),
                 }?;
-                let splices = Splices(read_at(&self.file, splices_at, splices_size)?);
+                let splices = Splices(read_at(&self.file, splices.0, splices.1)?);
                 io::Result::Ok(Change { step: step.clone(), old, splices, stamp: None })
             };
-            load().ok().filter(is_intact).ok_or_else(|| {
-                let (path, record) = (step.path.display(), self.path.display());
-                Error::new("journal_damaged", format!("the copy of {path} in {record} is damaged"))
-            })
+            load().ok().filter(is_intact).ok_or_else(|| within(step.path.display(), damaged()))
         })
     }
+}
+
+fn sync_folder_of(record: &Path) -> Result<()> {
+    let folder = record.with_file_name("");
+    File::open(&folder).and_then(|folder| folder.sync_all()).context(folder.display())
 }
 
 fn is_intact(change: &Change) -> bool {
@@ -213,20 +241,28 @@ fn parse_header(line: &[u8]) -> Option<(Phase, u64)> {
 }
 
 /// Which old files could be linked. One with other links could change under us, so it is copied.
-fn link_old_files(tree: &Tree, changes: &[&Change], folder: &Path) -> io::Result<Vec<bool>> {
-    DirBuilder::new().mode(0o700).create(folder)?;
-    let folder = File::open(folder)?;
-    let link = |(index, change): (usize, &&Change)| {
-        let Step { path, before, had_other_links, .. } = &change.step;
-        let is_file = before.as_ref().is_some_and(|before| before.kind != Kind::Symlink);
-        let link = |(parent, name)| {
-            linkat(parent, name, &folder, index.to_string(), AtFlags::empty()).is_ok()
-        };
-        is_file && !had_other_links && tree.locate(path).is_ok_and(link)
-    };
-    let linked = changes.iter().enumerate().map(link).collect();
-    folder.sync_all()?;
-    Ok(linked)
+fn link_old_files(tree: &Tree, changes: &[&Change], record: &Path) -> Result<Vec<bool>> {
+    let groups =
+        parallel::map(changes.chunks(LINKS_PER_FOLDER).enumerate(), |(group, changes)| {
+            let first = group * LINKS_PER_FOLDER;
+            let folder = link_path(record, first).with_file_name("");
+            state::create_private(&folder)?;
+            let folder = File::open(&folder).context(folder.display())?;
+            let link = |(change, index): (&&Change, usize)| {
+                let Step { path, before, had_other_links, .. } = &change.step;
+                let is_file = before.as_ref().is_some_and(|before| before.kind != Kind::Symlink);
+                let link = |(parent, name)| {
+                    linkat(parent, name, &folder, index.to_string(), AtFlags::empty()).is_ok()
+                };
+                is_file && !had_other_links && tree.locate(path).is_ok_and(link)
+            };
+            Ok(changes.iter().zip(first..).map(link).collect::<Vec<_>>())
+        })?;
+    Ok(groups.concat())
+}
+
+fn link_path(record: &Path, index: usize) -> PathBuf {
+    links_folder(record).join(format!("{}/{index}", index / LINKS_PER_FOLDER))
 }
 
 fn links_folder(record: &Path) -> PathBuf {

@@ -1,7 +1,7 @@
 //! Makes changes all or not at all, whenever the process or the machine stops.
 //!
 //! 1. The record, which names every temporary file, is made durable.
-//! 2. New contents are staged under temporary names and made durable.
+//! 2. New contents are staged under those names, old ones join the record, and all is made durable.
 //! 3. The record is marked as committed. From here on, recovery finishes the job.
 //! 4. Each file swaps names with its staged one, and the folders are synced.
 //! 5. The record is marked as done, and the old files, now under the temporary names, go.
@@ -44,13 +44,10 @@ pub fn commit(
         time: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         ..manifest
     };
-    let links_from = (changes.len() >= BULK).then_some(tree);
-    let record =
-        Record::create(lock.journal, number, manifest, changes, links_from).map_err(|cause| {
-            // Should this fail too, recovery drops the record.
-            let _ = Record::discard(lock.journal, number);
-            Error::io(lock.journal.dir().display(), cause)
-        })?;
+    let record = Record::create(lock.journal, number, manifest, changes).inspect_err(|_| {
+        // Should this fail too, recovery drops the record.
+        let _ = Record::discard(lock.journal, number);
+    })?;
     let transaction = Transaction { tree, record: &record };
     let stamps: Vec<_> = changes.iter().map(|change| change.stamp).collect();
     let mut swaps = vec![Swap::Pending; changes.len()];
@@ -69,6 +66,9 @@ pub fn commit(
                     )
             }
         });
+    }
+    if transaction.is_atomic() && !changes.is_empty() {
+        tree.delay_freeing(&transaction.temporary(0));
     }
     // The patch stands. Recovery does whatever tidying fails here.
     let _ = transaction.finish(lock, |step| step.before.is_some());

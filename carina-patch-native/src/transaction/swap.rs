@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use carina_schemas::{Context, Result};
+use carina_schemas::{Context, Error, Result};
 use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
 use super::{Transaction, rename};
 use crate::folders::Folder;
+use crate::parallel;
 use crate::state::Stamp;
 use crate::tree::changed_meanwhile;
 
@@ -29,30 +30,10 @@ impl Transaction<'_> {
         let folders = &self.record.manifest.folders;
         // Files go before their folders do, and before folders take their names.
         for deleting in [true, false] {
-            for (index, step) in self.steps().iter().enumerate() {
-                if swaps[index] != Swap::Pending || step.after.is_none() != deleting {
-                    continue;
-                }
-                match self.swap(index, true) {
-                    Err(cause)
-                        if matches!(
-                            cause.kind(),
-                            ErrorKind::NotFound | ErrorKind::AlreadyExists
-                        ) =>
-                    {
-                        Err(changed_meanwhile(&step.path))
-                    }
-                    swapped => swapped.context(step.path.display()),
-                }?;
-                swaps[index] = Swap::Made;
-                // What was swapped out must be what was read, or another writer's work would go.
-                if let Some(stamp) = stamps[index]
-                    && self.tree.stat(&self.temporary(index))?.as_ref().map(Stamp::of)
-                        != Some(stamp)
-                {
-                    return Err(changed_meanwhile(&step.path));
-                }
-            }
+            let due = swaps.iter_mut().enumerate().filter(|(index, swap)| {
+                **swap == Swap::Pending && self.steps()[*index].after.is_none() == deleting
+            });
+            parallel::each(due, |(index, swap)| self.swap_checked(index, swap, stamps[index]))?;
             if deleting {
                 self.replace_folders(&self.folders_in_the_way(), &folders.made)?;
             }
@@ -60,6 +41,22 @@ impl Transaction<'_> {
         // Last, because bringing a folder back would take space.
         self.replace_folders(&folders.removed, &[])?;
         self.sync()
+    }
+
+    fn swap_checked(&self, index: usize, swap: &mut Swap, stamp: Option<Stamp>) -> Result<()> {
+        let path = &self.steps()[index].path;
+        self.swap(index, true).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound | ErrorKind::AlreadyExists => changed_meanwhile(path),
+            _ => Error::io(path.display(), cause),
+        })?;
+        *swap = Swap::Made;
+        // What was swapped out must be what was read, or another writer's work would go.
+        if stamp.is_some()
+            && self.tree.stat(&self.temporary(index))?.as_ref().map(Stamp::of) != stamp
+        {
+            return Err(changed_meanwhile(path));
+        }
+        Ok(())
     }
 
     /// Takes back the swaps that were made, durably.
