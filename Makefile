@@ -1,13 +1,18 @@
 # `make demo` and `make test` need only Rust, a C compiler, git and Python.
 
 VENV := .cache/venv/bin
+PREFIX ?= $(HOME)/.local
+PROGRAMS := broker scan grep diff patch-native run pty
 
-.PHONY: build demo test lint generate bench setup
+.PHONY: build install demo test lint generate bench setup
 
 build:
 	cargo build --release --locked
 
-# A debug build, because it is ready in a third of the time.
+install: build
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS:%=target/release/carina-%)
+
+# A debug build, because it is ready sooner.
 demo:
 	cargo build --locked
 	examples/demo.sh target/debug

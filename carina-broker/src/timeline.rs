@@ -1,6 +1,6 @@
 //! Events folded into calls: what `watch` and `audit report` both show.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use carina_schemas::event::{Event, EventType};
 use serde::Serialize;
@@ -39,7 +39,7 @@ pub struct CallView {
     /// The action and the path of each file that it changed.
     pub changes: Vec<(String, String)>,
     /// What its sandbox blocked or had to put right.
-    pub blocked: Vec<String>,
+    pub blocked: BTreeSet<String>,
     #[serde(skip)]
     pub events: Vec<Event>,
 }
@@ -101,7 +101,7 @@ impl CallView {
             risk: None,
             patch_id: None,
             changes: Vec::new(),
-            blocked: Vec::new(),
+            blocked: BTreeSet::new(),
             events: Vec::new(),
         }
     }
@@ -120,13 +120,19 @@ impl CallView {
         };
         match kind {
             EventType::NetworkDecision if payload["allowed"] == false => {
-                self.blocked.push(format!("blocked {}:{}", text(&payload["host"]), payload["port"]))
+                _ = self.blocked.insert(format!(
+                    "blocked {}:{}",
+                    text(&payload["host"]),
+                    payload["port"]
+                ))
             }
-            EventType::ProtectedPathChanged => self.blocked.push(format!(
-                "protected path {} {}",
-                text(&payload["path"]),
-                text(outcome)
-            )),
+            EventType::ProtectedPathChanged => {
+                _ = self.blocked.insert(format!(
+                    "protected path {} {}",
+                    text(&payload["path"]),
+                    text(outcome)
+                ))
+            }
             _ if kind.ends_call() => {
                 self.duration_ms = payload["duration_ms"].as_u64();
                 self.problem =

@@ -274,3 +274,15 @@ fn each_thing_is_durable_before_the_next_relies_on_it() {
     assert!(bulk[last("write J/2")..swaps - 3].iter().any(|call| call == "sync J/2"));
     assert_eq!(bulk[last("rename") + 1], "syncfs W/d");
 }
+
+#[test]
+fn the_broker_settles_an_interrupted_transaction_before_any_call() {
+    let scenario = Scenario::every_kind();
+    let broker = carina_tests::Broker::from(scenario.start());
+    let second_rename = scenario.first("rename") + 1;
+    intercepted(&broker, "kill", second_rename, "apply", &scenario.plan).0.exits(KILLED);
+    assert!(![&scenario.old, &scenario.new].contains(&&broker.tree()));
+    broker.output("list", json!({}));
+    assert!([&scenario.old, &scenario.new].contains(&&broker.tree()));
+    assert_eq!(broker.cli(&["audit", "show", "--type=PatchRecovered"]).records().len(), 1);
+}

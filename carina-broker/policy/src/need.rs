@@ -82,7 +82,7 @@ impl Display for Need {
             Self::Read { path, .. } => write!(f, "read {}", path.display()),
             Self::Browse { path } => write!(f, "look through ./{}", path.display()),
             Self::Write { path, .. } => write!(f, "change {}", path.display()),
-            Self::Run(part) => write!(f, "run `{}`", abridged(&part.words.join(" "))),
+            Self::Run(part) => write!(f, "run `{}`", abridged(&part.text())),
             Self::Access(access) => access.fmt(f),
             Self::Use { capability, subject } => write!(f, "use {capability:?} on {subject}"),
             Self::Answer => f.write_str("ask the operator"),

@@ -61,7 +61,9 @@ impl Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Family { family, risk } => write!(f, "run any `{family}` of up to risk {risk}"),
-            Self::Command { words, .. } => write!(f, "run exactly `{}`", words.join(" ")),
+            Self::Command { words, .. } => {
+                write!(f, "run exactly `{}`", carina_risk::quoted(words))
+            }
             Self::Read(path) => write!(f, "read ./{}", path.display()),
             Self::Write(path) => write!(f, "change {}", path.display()),
             Self::Access(access) => access.fmt(f),

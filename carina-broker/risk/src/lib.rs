@@ -100,6 +100,31 @@ impl Assessment {
     }
 }
 
+/// `words` as they could be typed into a shell.
+pub fn quoted(words: &[impl AsRef<str>]) -> String {
+    let plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:,@%+=".contains(c))
+    };
+    let quote = |word: &str| {
+        if plain(word) { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+impl Part {
+    /// For a person: a word is quoted only where its end would otherwise be unclear.
+    pub fn text(&self) -> String {
+        let spaced = |word: &str| {
+            self.words.len() > 1 && (word.is_empty() || word.contains(char::is_whitespace))
+        };
+        self.words
+            .iter()
+            .map(|word| if spaced(word) { quoted(&[word]) } else { word.clone() })
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
 pub fn assess(command: &Command, setting: &Setting) -> Assessment {
     let rank = || {
         let (mut ranker, mut scope) = ranker::Ranker::new(setting);

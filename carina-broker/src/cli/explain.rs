@@ -89,7 +89,7 @@ impl Command {
             let mut text =
                 format!("risk {}, {} under {}\n", assessment.risk(), word(&verdict), hello.profile);
             for (part, judgement) in &judged {
-                let words = one_line(&part.words.join(" "));
+                let words = one_line(&part.text());
                 text += &format!(
                     "  {words}\n    {}: {} [{}; {}]\n",
                     word(&judgement.verdict),

@@ -39,17 +39,9 @@ impl CommandLine {
     pub fn text(&self) -> String {
         match self {
             Self::Shell(text) => text.clone(),
-            Self::Argv(words) => {
-                words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
-            }
+            Self::Argv(words) => carina_risk::quoted(words),
         }
     }
-}
-
-pub fn quoted(word: &str) -> String {
-    let plain =
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:,@%+=".contains(c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// `cwd` is absolute. `environment` is the operator's, and `assignments` are the caller's.

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use carina_policy::{Access, Grant, Need};
+use carina_risk::quoted;
 use carina_schemas::run::{ENV_PREFIX, Limits, Options};
 use carina_schemas::{Error, Result};
 use serde_json::{Value, json};
 
-use super::assess::{CommandLine, assess, quoted};
+use super::assess::{CommandLine, assess};
 use super::{access, sandbox};
 use crate::launch::Launch;
 use crate::pipeline::Call;
@@ -119,10 +120,10 @@ impl Invocation {
         if let Some(folder) =
             self.cwd.strip_prefix(call.workspace().root.path()).ok().filter(|folder| *folder != "")
         {
-            let _ = writeln!(detail, "cd {}", quoted(&folder.to_string_lossy()));
+            let _ = writeln!(detail, "cd {}", quoted(&[folder.to_string_lossy()]));
         }
         for (name, value) in &self.env {
-            let _ = writeln!(detail, "export {name}={}", quoted(value));
+            let _ = writeln!(detail, "export {name}={}", quoted(&[value]));
         }
         detail += &self.command.text();
         detail.extend(stdin.map(|input| format!("\n# with this on stdin:\n{input}")));

@@ -4,7 +4,6 @@ use std::process::ChildStdin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use carina_schemas::event::EventType;
 use carina_schemas::run::{Record, Stream};
 use carina_schemas::{Error, Result};
 use parking_lot::Mutex;
@@ -138,9 +137,7 @@ impl Job {
                     let redactor = &mut redactors[usize::from(chunk.stream == Stream::Stderr)];
                     tell(News::Output(chunk.stream, &redactor.push(&chunk.bytes()?)));
                 }
-                Some(Record::Network(decision)) => {
-                    tool.record(EventType::NetworkDecision, &decision)
-                }
+                Some(Record::Network(decision)) => tool.note_network(decision),
                 Some(Record::Protected(change)) => tool.note_protected(change),
                 Some(Record::Result(outcome)) => {
                     for (stream, redactor) in STREAMS.into_iter().zip(&mut redactors) {

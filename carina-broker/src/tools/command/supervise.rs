@@ -7,7 +7,7 @@ use std::time::Duration;
 use carina_policy::{Access, Grant};
 use carina_schemas::event::EventType;
 use carina_schemas::run::{
-    Denial, DenialKind, Outcome, ProtectedChange, SandboxReport, Stop, Usage,
+    Denial, DenialKind, NetworkDecision, Outcome, ProtectedChange, SandboxReport, Stop, Usage,
 };
 use carina_schemas::{Context, Error, Result};
 use schemars::JsonSchema;
@@ -33,6 +33,8 @@ pub struct Supervised {
     origin: Value,
     decision_id: String,
     protected: Vec<ProtectedChange>,
+    /// Why the proxy last refused a host.
+    refusal: Option<NetworkDecision>,
     from_shell: bool,
     read_only: bool,
 }
@@ -68,6 +70,7 @@ impl Supervised {
             origin: json!({"call_id": call.id, "tool": tool}),
             decision_id: call.decision_id.clone(),
             protected: Vec::new(),
+            refusal: None,
             from_shell: call.request().live,
             read_only: grant.risk() == 0,
         }
@@ -93,6 +96,13 @@ impl Supervised {
             members.extend(details);
         }
         self.session.record(kind, Some(&self.decision_id), payload);
+    }
+
+    pub fn note_network(&mut self, decision: NetworkDecision) {
+        self.record(EventType::NetworkDecision, &decision);
+        if !decision.allowed {
+            self.refusal = Some(decision);
+        }
     }
 
     pub fn note_protected(&mut self, change: ProtectedChange) {
@@ -149,7 +159,12 @@ impl Supervised {
         };
         let host = subject.strip_suffix(":443").or(subject.strip_suffix(":80")).unwrap_or(subject);
         match kind {
-            DenialKind::Host => ask("host", "allow-host", host),
+            DenialKind::Host => {
+                let refusal =
+                    self.refusal.as_ref().filter(|refusal| subject.contains(&refusal.host));
+                refusal.map(|refusal| format!("{}; ", refusal.reason)).unwrap_or_default()
+                    + &ask("host", "allow-host", host)
+            }
             DenialKind::Network => {
                 format!("there is no network; {}", ask("host", "allow-host", "HOST"))
             }

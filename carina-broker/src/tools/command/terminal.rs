@@ -11,7 +11,6 @@ use std::thread;
 use std::time::Duration;
 
 use carina_policy::{Capability, Grant, Held, Need};
-use carina_schemas::event::EventType;
 use carina_schemas::pty::{Command, Record, Reply, Screen};
 use carina_schemas::{Context, Error, Result};
 use parking_lot::Mutex;
@@ -332,7 +331,7 @@ fn follow(tool: &mut Supervised, tell: &Sender<Heard>) -> Result<(Ending, Option
     loop {
         match tool.next(None)? {
             Some(Record::Reply(reply)) => drop(tell.send(Heard::Reply(reply))),
-            Some(Record::Network(decision)) => tool.record(EventType::NetworkDecision, &decision),
+            Some(Record::Network(decision)) => tool.note_network(decision),
             Some(Record::Protected(change)) => tool.note_protected(change),
             Some(Record::Result(ended)) => {
                 return Ok((tool.ending(ended.outcome, &Redactor::default()), ended.screen));
