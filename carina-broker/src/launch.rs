@@ -18,7 +18,9 @@ use landlock::{
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use crate::cancel::Cancel;
@@ -40,6 +42,8 @@ const GIT_VARIABLES: [&str; 5] =
 static BINARY_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
     env::current_exe().ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default()
 });
+
+static DYING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// A tool that is about to be started, in the workspace and with an empty environment.
 pub struct Launch {
@@ -275,8 +279,17 @@ impl Running {
 }
 
 impl Drop for Running {
+    /// A process takes longer to die than a small call takes, so nobody waits for it here.
     fn drop(&mut self) {
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        reap();
+        if !self.has_exited() {
+            DYING.lock().push(Pid::from_raw(self.child.id() as i32));
+        }
     }
+}
+
+/// Collects the tools that have died since they were dropped.
+pub fn reap() {
+    DYING.lock().retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
 }

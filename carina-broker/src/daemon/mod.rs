@@ -132,6 +132,7 @@ impl Daemon {
         let stop = Cancel::default().or(&self.stop);
         while stop.sleep(TIDY_INTERVAL).is_ok() {
             self.broker.tidy();
+            crate::launch::reap();
             let working = self.broker.work() > 0;
             if working || !self.connections.lock().is_empty() {
                 *self.last_request.lock() = Instant::now();
