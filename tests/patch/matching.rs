@@ -138,7 +138,10 @@ fn an_invented_middle_is_refused_with_the_nearest_real_text() {
 }
 
 #[test]
-fn a_utf16_file_is_named_as_the_cause() {
+fn an_encoding_is_named_as_the_cause() {
+    let refusal = |file: &[u8]| with_file(file).refuses(edit("f", "café", "thé"), "no_match");
+    assert_has(&refusal(b"return \"caf\xe9\"\n"), &["line 1", "not UTF-8"]);
+    assert_has(&refusal("return \"cafe\u{301}\"\n".as_bytes()), &["line 1", "combining accents"]);
     assert_has(
         &with_file(b"\xff\xfea\0b\0").refuses(edit("f", "ab", "c"), "no_match"),
         &["UTF-16"],

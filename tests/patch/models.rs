@@ -40,6 +40,8 @@ fn prose_and_fences_around_a_patch_are_ignored() {
         check(FILE, &format!("Here it is:\n\n```diff\n{patch}```\n\n- done\n"), CHANGED, "exact");
         check(FILE, &format!("{patch}\nThis patch:\n- uses digits\n"), CHANGED, "exact");
     }
+    check("a\n", &format!("```json\n{}\n```\n", edit("f", "a", "b")), "b\n", "exact");
+    check("a\n", &diff("@@ -1 +1 @@\n-a\n+b\n   \n"), "b\n", "exact");
     let fenced = "**f**\n```text\n<<<<<<< SEARCH\ntwo\n=======\n2\n>>>>>>> REPLACE\n```\n\n\
                   ```\n<<<<<<< SEARCH\n2\nthree\n=======\n2\n3\n>>>>>>> REPLACE\n```\n";
     check(FILE, fenced, CHANGED, "exact");
@@ -69,6 +71,7 @@ fn nothing_is_dropped_silently() {
         (block("two\n", "2\n").replace(">>>>>>> REPLACE\n", ""), "REPLACE"),
         (block("two\n", "2\n").replacen("f\n", "", 1), "no file name"),
         ("\n".into(), "empty"),
+        (diff("@@\n-one\n").replace('\n', "\r"), "bare CR"),
         ("{\"files\": [".into(), "JSON"),
     ];
     for (patch, says) in cases {

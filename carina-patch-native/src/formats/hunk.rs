@@ -110,6 +110,7 @@ fn skip_uncounted(reader: &mut Reader, complete: bool) {
         ahead.next();
         match line {
             [] => {}
+            _ if complete && line.trim_ascii().is_empty() => {}
             [b'-' | b'+', ..] if !(in_prose && is_bullet(line)) => {
                 (*reader, in_prose) = (ahead.clone(), false);
             }

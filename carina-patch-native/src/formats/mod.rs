@@ -29,15 +29,23 @@ enum Format {
 
 /// Whether `input` means to be a JSON plan.
 pub fn is_plan(input: &[u8]) -> bool {
-    without_mark(input).trim_ascii_start().starts_with(b"{")
+    json_in(input).is_some()
+}
+
+/// The JSON that `input` is, without any Markdown fence around it.
+fn json_in(input: &[u8]) -> Option<&[u8]> {
+    let mut reader = Reader::new(without_mark(input).trim_ascii());
+    let fenced = reader.take_after("```").is_some();
+    let json = reader.rest().strip_suffix(if fenced { &b"```"[..] } else { b"" })?;
+    json.trim_ascii_start().starts_with(b"{").then_some(json)
 }
 
 /// `strip` is `-p`. Without it, `exists` helps to tell a prefix from a folder.
 pub fn parse(input: &[u8], strip: Option<usize>, exists: &dyn Fn(&Path) -> bool) -> Result<Plan> {
     limits::check_size("the patch", input.len(), limits::PATCH_BYTES)?;
     let input = without_mark(input);
-    let plan = if is_plan(input) {
-        serde_json::from_slice(input).map_err(|cause| {
+    let plan = if let Some(json) = json_in(input) {
+        serde_json::from_slice(json).map_err(|cause| {
             let code =
                 if cause.classify() == Category::Data { "invalid_plan" } else { "invalid_patch" };
             Error::new(code, format!("the JSON plan is not valid: {cause}"))
@@ -96,12 +104,14 @@ fn unrecognised(input: &[u8]) -> Error {
         invalid("the patch is UTF-16").with_hint("save it as UTF-8")
     } else if input.trim_ascii().is_empty() {
         invalid("the patch is empty").with_hint("give it on standard input")
+    } else if input.contains(&b'\r') && !input.contains(&b'\n') {
+        invalid("the lines of the patch end in a bare CR").with_hint("save it with LF or CRLF")
     } else if memmem::find(input, b"\x1b[").is_some() {
         invalid("the patch has colour codes in it").with_hint("make it with --color=never")
     } else {
         invalid("no change to a named file was found in the patch").with_hint(
             "send a unified diff with its `---` and `+++` lines, a `*** Begin Patch` envelope, \
-             SEARCH/REPLACE blocks or a JSON plan",
+             SEARCH/REPLACE blocks, or a JSON plan with nothing before it",
         )
     }
 }

@@ -17,6 +17,9 @@ const SHOWN_LINE_BYTES: usize = 240;
 /// A line that occurs more often says little about where a hunk belongs.
 const TELLING_OCCURRENCES: usize = 64;
 
+/// The votes for each byte that agrees, so that a likeness can count for a fraction of one.
+const WEIGHT: usize = 64;
+
 /// Says which part of the patch `error` is about.
 pub fn within(part: impl Display, error: Error) -> Error {
     Error { message: format!("{part}: {}", error.message), ..error }
@@ -74,7 +77,13 @@ pub fn no_match(text: &Text, wanted: &[&[u8]], expected: Option<usize>) -> Error
             format!(": line {number} is indented differently, and not by one shift for all lines")
         }
         Some(line) => {
-            let encoding = if str::from_utf8(line).is_ok() { "" } else { " (which is not UTF-8)" };
+            let encoding = match [line, wanted[at]].map(str::from_utf8) {
+                [Err(_), _] => " (which is not UTF-8)",
+                [Ok(a), Ok(b)] if has_combining_accent(a) != has_combining_accent(b) => {
+                    " (only one of the two has combining accents)"
+                }
+                _ => "",
+            };
             format!(": line {number} is `{}`{encoding}, not `{expects}`", shown(line))
         }
     };
@@ -94,7 +103,7 @@ fn nearest(text: &Text, wanted: &[&[u8]], expected: Option<usize>) -> Option<usi
     for (n, line) in wanted.iter().enumerate() {
         let found = text.occurrences(line);
         for at in found.iter().filter(|_| found.len() <= TELLING_OCCURRENCES) {
-            *votes.entry(at.saturating_sub(n)).or_default() += line.trim_ascii().len();
+            *votes.entry(at.saturating_sub(n)).or_default() += WEIGHT * line.trim_ascii().len();
         }
     }
     let (n, longest) = wanted.iter().enumerate().max_by_key(|(_, line)| line.trim_ascii().len())?;
@@ -105,9 +114,10 @@ fn nearest(text: &Text, wanted: &[&[u8]], expected: Option<usize>) -> Option<usi
             pairs.iter().zip(other).map(|(&a, b)| merge(a, b).count_ones() as usize).sum()
         };
         let (shared, either) = (count(|a, b| a & b), count(|a, b| a | b));
-        if shared * 4 > either {
+        // An edit may quote only a small part of a long line.
+        if shared * 4 > either || shared * 3 > count(|a, _| a) {
             *votes.entry(at.saturating_sub(n)).or_default() +=
-                longest.trim_ascii().len() * shared / either;
+                WEIGHT * longest.trim_ascii().len() * shared / either;
         }
     }
     let best = votes.into_iter().filter(|(_, score)| *score > 0);
@@ -123,6 +133,10 @@ fn byte_pairs(line: &[u8]) -> [u64; 16] {
         set[bit / 64] |= 1 << (bit % 64);
     }
     set
+}
+
+fn has_combining_accent(text: &str) -> bool {
+    text.contains(|c| matches!(c, '\u{300}'..='\u{36f}'))
 }
 
 fn shown(line: &[u8]) -> String {

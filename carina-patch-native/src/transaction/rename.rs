@@ -32,8 +32,13 @@ pub fn exchange(tree: &Tree, temporary: &Path, path: &Path) -> Result<()> {
     let spare = temporary.with_extension(SPARE);
     let _left_by_a_crash = fs::unlinkat(&folder, &spare, AtFlags::empty());
     fs::linkat(&folder, name, &folder, &spare, AtFlags::empty())?;
-    fs::renameat(&folder, temporary, &folder, name)?;
-    Ok(fs::renameat(&folder, &spare, &folder, temporary)?)
+    let rename = |from: &Path, to: &Path| fs::renameat(&folder, from, &folder, to);
+    if let Err(cause) = rename(temporary, name.as_ref()) {
+        fs::unlinkat(&folder, &spare, AtFlags::empty())?;
+        return Err(cause.into());
+    }
+    // A failed exchange must leave `path` as it was.
+    Ok(rename(&spare, temporary).or_else(|cause| rename(&spare, name.as_ref()).and(Err(cause)))?)
 }
 
 /// The extension of the third name that an exchange needs where the kernel cannot do it.
