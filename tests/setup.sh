@@ -19,3 +19,12 @@ if [ ! -x .cache/bin/patch ]; then
     unpack='from tests.bench.install import debian; print(debian("patch") / "usr/bin/patch")'
     ln -sf "$(command -v patch || python3 -c "$unpack" | tail -n 1)" .cache/bin/patch
 fi
+
+# The sandbox is proved with the system's own programs.
+for program in curl npm vim; do
+    if ! command -v "$program" > /dev/null; then
+        as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+        $as_root apt-get update -qq
+        $as_root apt-get install -qq --no-install-recommends "$program"
+    fi
+done

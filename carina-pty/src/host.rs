@@ -12,8 +12,8 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use crate::device::{MAX_SIDE, Size};
 
 /// Leaves the alternate screen, shows the cursor, and turns off colours, mouse reports, bracketed
-/// paste and application keys.
-const RESET: &[u8] = b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>";
+/// paste and application keys. Leaving restores a cursor, so the present one is saved first.
+const RESET: &[u8] = b"\x1b7\x1b[?1049l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>";
 
 pub struct HostTerminal {
     /// As they were.

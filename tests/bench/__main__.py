@@ -11,6 +11,7 @@ from .install import PROJECT, run
 FAMILIES = [
     "scan",
     "grep",
+    "run",
     "edit",
     "broker",
 ]

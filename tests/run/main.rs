@@ -1,1 +1,12 @@
 //! End-to-end tests of run.
+
+mod files;
+mod gaps;
+mod machine;
+mod network;
+mod output;
+mod programs;
+mod protected;
+mod secrets;
+mod server;
+mod supervision;

@@ -119,6 +119,9 @@ impl View {
                 path.display()
             ));
         }
+        if self.home.starts_with(&path) {
+            self.entries.remove(&self.home);
+        }
         if path.parent().is_none() && access == Access::Read {
             let children = fs::read_dir(&path).context("/")?.flatten().map(|child| child.path());
             let shared =
