@@ -61,6 +61,10 @@ impl<'a> Sandbox<'a> {
             Some(given) => given.join(".").canonicalize().context(given.display())?,
             None => Repository::discover(cwd).map_or_else(|| cwd.into(), |found| found.work_tree),
         };
+        // Only a process that has never had a second thread is sure to be let in.
+        let to_join =
+            options.join_network.as_deref().filter(|_| options.backend != Some(Backend::Landlock));
+        let joined = to_join.map(linux::join_network).transpose()?;
         let network = Network::plan(options, launch.reporter)?;
         let mut view = View::new(&workspace, options, &network.forwarded_sockets)?;
         if view.access(cwd) == Access::Hidden {
@@ -100,7 +104,7 @@ impl<'a> Sandbox<'a> {
             caches,
             guard,
             network,
-            joined: None,
+            joined,
             scratch: None,
             report,
         })
@@ -116,10 +120,7 @@ impl<'a> Sandbox<'a> {
         let namespaces = self.report.backend == Backend::Namespaces;
         self.network.claim_ports(namespaces)?;
         self.guard.remember(namespaces);
-        if namespaces {
-            self.joined =
-                self.options.join_network.as_deref().map(linux::join_network).transpose()?;
-        } else {
+        if !namespaces {
             let scratch = tempfile::Builder::new().prefix("carina-sandbox-").tempdir();
             self.scratch = Some(scratch.context(env::temp_dir().display())?);
         }

@@ -58,7 +58,7 @@ fn additions_are_quarantined_and_tracked_changes_are_reported() {
         assert!(
             !machine.exists(".github/workflows/new.yml") && machine.exists(".github/README.md")
         );
-        assert!(changes(&machine.sh(&[], "touch ordinary")).is_empty());
+        assert!(changes(&machine.sh(&[], "mkdir -p vendor/a/.github/workflows; cd vendor/a; touch .github/workflows/ci .travis.yml")).is_empty());
     });
 }
 

@@ -2,21 +2,23 @@
 //! after it. A path that does not exist yet cannot be mounted over, so mounts alone are not enough.
 
 mod git;
+mod indexes;
 mod listing;
 mod quarantine;
 mod secrets;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use carina_schemas::Result;
 use carina_schemas::run::{ProtectedChange, ProtectedOutcome, SandboxOptions};
-use carina_workspace::git::{Repository, Tracked};
+use carina_workspace::git::Repository;
 
 use super::view::{Access, View};
 use git::GitGuard;
+use indexes::Indexes;
 use listing::{Found, Lister};
 use quarantine::Quarantine;
 use secrets::Secrets;
@@ -45,7 +47,8 @@ impl Guard {
     ) -> Result<Self> {
         let lister = Lister::new(workspace, state, options)?;
         let found = lister.list()?;
-        let mut indexes = Indexes::default();
+        let answers = state.join("tracked");
+        let mut indexes = Indexes::load(&answers);
         let secrets = Secrets::find(workspace, &found, options, &mut indexes)?;
         secrets.paths.iter().for_each(|path| view.restrict(path.clone(), Access::Hidden));
         let git = GitGuard::new(workspace, &found.repositories, options, &mut indexes, view);
@@ -59,6 +62,7 @@ impl Guard {
                 held.insert(path.clone(), Stamp::of(path));
             }
         }
+        indexes.save(&answers);
         let files = found
             .protected_files
             .into_iter()
@@ -178,18 +182,10 @@ fn innermost(path: &Path) -> Option<Repository> {
     path.ancestors().skip(1).find_map(Repository::at)
 }
 
-/// Each repository's index, read when it is first asked about.
-#[derive(Default)]
-struct Indexes(HashMap<PathBuf, Tracked>);
-
-impl Indexes {
-    /// Whether git tracks the file at `path`, or anything in the folder there.
-    fn tracks(&mut self, path: &Path) -> bool {
-        let Some(repository) = innermost(path) else { return false };
-        let Ok(relative) = path.strip_prefix(&repository.work_tree) else { return false };
-        let read = || repository.tracked().unwrap_or_default();
-        let tracked = self.0.entry(repository.work_tree.clone()).or_insert_with(read);
-        let relative = relative.as_os_str().as_bytes();
-        tracked.contains(relative) || (path.is_dir() && tracked.any_under(relative))
-    }
+/// Writes one of the sandbox's own files, which another command may be reading.
+fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
+    let mut staged =
+        tempfile::NamedTempFile::new_in(file.parent().ok_or(ErrorKind::InvalidInput)?)?;
+    staged.write_all(content)?;
+    Ok(staged.persist(file).map(drop)?)
 }

@@ -72,8 +72,8 @@ pub fn enter<'a>(
     };
     let Sandbox { options, network, .. } = sandbox;
     if sandbox.report.backend == Backend::Namespaces {
-        namespaces::enter(sandbox, tool)?;
-        inside._slot = mounts::build(sandbox, environment, &mut inside.notes)?;
+        let mount = || mounts::build(sandbox, environment, &mut inside.notes);
+        inside._slot = namespaces::enter(sandbox, tool, mount)?;
         covers::apply(&sandbox.view)?;
         if !options.open_network {
             inside.listeners = network.open_forwards(&mut inside.notes);
@@ -139,4 +139,10 @@ fn drop_capabilities() -> rustix::io::Result<()> {
 pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+/// False for a missing path too.
+pub fn has_no_links(path: &Path) -> bool {
+    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        .is_ok()
 }

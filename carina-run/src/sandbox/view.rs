@@ -278,6 +278,11 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, Links)> {
         }
         Ok(())
     }
+    // Most paths have none, which one call can tell.
+    let is_plain = !path.components().any(|part| part == Component::ParentDir);
+    if is_plain && super::linux::has_no_links(path) {
+        return Ok((path.components().collect(), Links::new()));
+    }
     let (mut at, mut links) = (PathBuf::new(), Links::new());
     walk(path, &mut at, &mut links)?;
     Ok((at.components().collect(), links))

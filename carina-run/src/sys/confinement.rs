@@ -1,6 +1,6 @@
 //! The calls that build a sandbox.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
 use nix::errno::Errno;
@@ -37,16 +37,20 @@ pub fn restrict_mount(
     Errno::result(done).map(drop)
 }
 
-/// A new network namespace has a loopback, but it is down.
-pub fn raise_loopback() -> nix::Result<()> {
+/// A new network namespace has a loopback, but it is down. Returns the namespace.
+pub fn raise_loopback() -> nix::Result<OwnedFd> {
     let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
     (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
     let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
     let request = libc::ifreq { ifr_name, ifr_ifru };
     // SAFETY: SIOCSIFFLAGS reads the name and the flags of one ifreq, which outlives the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })
-        .map(drop)
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })?;
+    // SAFETY: SIOCGSKNS takes no argument.
+    let namespace =
+        Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _) })?;
+    // SAFETY: the kernel has just opened it, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
 }
 
 /// Filters this process's system calls, and those of all its descendants.

@@ -7,10 +7,12 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use carina_schemas::run::SandboxOptions;
@@ -22,16 +24,32 @@ use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::geteuid;
 
+use super::replace;
+
 /// The rules that chose the names belong to the format.
 const HEADER: &str = concat!("carina-listing 1 ", env!("CARGO_PKG_VERSION"), "\n");
 /// A smaller workspace is read faster than its listing would be.
 const WORTH_REMEMBERING: usize = 32;
+const THREADS: usize = 4;
+const FOLDERS_PER_THREAD: usize = 500;
 /// A change within the same tick of a file system's clock would leave the time as it was.
 const CLOCK_TICK_SECONDS: i64 = 2;
 /// Below a folder whose path is this long, files could not be named to the kernel.
 const MAX_PATH: usize = 3800;
 /// Installed packages and build output: large, and never where a user keeps a secret.
 const SKIPPED: &[&str] = &["node_modules", "site-packages", "dist-packages", "__pycache__"];
+
+/// Only the top project's are ever run, and vendored projects are full of them.
+const CI_SETTINGS: &[&str] = &[
+    ".github",
+    ".gitlab-ci.yml",
+    ".circleci",
+    ".buildkite",
+    ".travis.yml",
+    "Jenkinsfile",
+    "azure-pipelines.yml",
+    "bitbucket-pipelines.yml",
+];
 
 // What is notable about a name. The top bit keeps the byte from being zero.
 const NOTABLE: u8 = 0x80;
@@ -64,10 +82,16 @@ pub struct Lister {
     protect: Option<Globs>,
 }
 
-/// A folder's inode and change time.
-type Version = [u8; 24];
-/// Each folder's version and names, by its path.
-type Remembered<'a> = HashMap<&'a [u8], (Version, &'a [u8])>;
+/// A folder's change time, in seconds and nanoseconds, and its inode.
+type Version = [[u8; 8]; 3];
+
+/// As it is remembered.
+#[derive(Clone, Copy)]
+struct Folder<'a> {
+    path: &'a [u8],
+    version: Version,
+    names: &'a [u8],
+}
 
 impl Lister {
     pub fn new(workspace: &Path, state: &Path, options: &SandboxOptions) -> Result<Self> {
@@ -87,7 +111,7 @@ impl Lister {
         let root =
             fcntl::open(&self.workspace, flags, Mode::empty()).context(self.workspace.display())?;
         let old = fs::read(&self.file).unwrap_or_default();
-        let remembered = parse(&old).unwrap_or_default();
+        let unchanged = unchanged(&root, &parse(&old).unwrap_or_default());
         let settled =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64)
                 - CLOCK_TICK_SECONDS;
@@ -97,11 +121,16 @@ impl Lister {
 
         let mut pending = vec![PathBuf::new()];
         while let Some(folder) = pending.pop() {
-            let Some((version, changed, own)) = examine(&root, &folder) else { continue };
+            let known = unchanged.get(folder.as_os_str().as_bytes());
+            let Some(version) =
+                known.map(|known| known.version).or_else(|| version(&root, &folder))
+            else {
+                continue;
+            };
             let read;
-            let names = match remembered.get(folder.as_os_str().as_bytes()) {
-                Some(&(known, names)) if known == version => names,
-                _ => match self.read(&folder) {
+            let names = match known {
+                Some(known) => known.names,
+                None => match self.read(&folder) {
                     Ok(names) => {
                         read = names;
                         &read[..]
@@ -109,16 +138,18 @@ impl Lister {
                     Err(cause) if folder.as_os_str().is_empty() => {
                         return Err(cause).context(self.workspace.display());
                     }
-                    Err(cause) => {
-                        let is_locked = own && cause.kind() != ErrorKind::NotFound;
-                        found.locked.extend(is_locked.then(|| self.workspace.join(&folder)));
+                    Err(_) => {
+                        let folder = self.workspace.join(&folder);
+                        let is_own =
+                            folder.metadata().is_ok_and(|about| about.uid() == geteuid().as_raw());
+                        found.locked.extend(is_own.then_some(folder));
                         continue;
                     }
                 },
             };
-            if changed < settled {
+            if i64::from_le_bytes(version[0]) < settled {
                 folders += 1;
-                for field in [folder.as_os_str().as_bytes(), &version, names] {
+                for field in [folder.as_os_str().as_bytes(), version.as_flattened(), names] {
                     new.extend((field.len() as u32).to_le_bytes());
                     new.extend(field);
                 }
@@ -160,16 +191,16 @@ impl Lister {
             let path = folder.join(&name);
             let matches =
                 |globs: &Option<Globs>| globs.as_ref().is_some_and(|globs| globs.matches(&path));
-            // `.github` is protected as a link or a file, but as a folder only in part.
-            let built_in =
-                || if is_folder { is_protected(&path.join("_")) } else { is_protected(&path) };
+
             let notes = [
                 (FOLDER, is_folder),
                 (SECRET, !is_folder && looks_secret(path.as_os_str().as_bytes())),
                 (HIDDEN, matches(&self.hide)),
                 (
                     PROTECTED,
-                    name != ".git" && (matches(&self.protect) || (!in_skipped && built_in())),
+                    name != ".git"
+                        && (matches(&self.protect)
+                            || (!in_skipped && is_built_in(&path, is_folder))),
                 ),
                 (GIT, name == ".git"),
             ];
@@ -202,40 +233,60 @@ impl Found {
     }
 }
 
-/// A folder's version, the second of its last change, and whether this user owns it.
-fn examine(root: &OwnedFd, folder: &Path) -> Option<(Version, i64, bool)> {
+fn is_built_in(path: &Path, is_folder: bool) -> bool {
+    let is_ci = |name: &OsStr| CI_SETTINGS.iter().any(|ci| name == *ci);
+    match path.iter().skip(1).position(is_ci) {
+        Some(depth) => {
+            is_protected(&PathBuf::from_iter(path.iter().take(depth + 1).chain(["_".as_ref()])))
+        }
+        // `.github` is protected as a link or a file, but as a folder only in part.
+        None if is_folder => is_protected(&path.join("_")),
+        None => is_protected(path),
+    }
+}
+
+fn version(root: &OwnedFd, folder: &Path) -> Option<Version> {
     let about =
         fstatat(root, folder, AtFlags::AT_SYMLINK_NOFOLLOW | AtFlags::AT_EMPTY_PATH).ok()?;
-    let fields = [
-        about.st_ino.to_le_bytes(),
+    Some([
         about.st_ctime.to_le_bytes(),
         about.st_ctime_nsec.to_le_bytes(),
-    ];
-    Some((
-        fields.as_flattened().try_into().ok()?,
-        about.st_ctime,
-        about.st_uid == geteuid().as_raw(),
-    ))
+        about.st_ino.to_le_bytes(),
+    ])
+}
+
+/// Those of `folders` that are still as they were, by path.
+fn unchanged<'a>(root: &OwnedFd, folders: &[Folder<'a>]) -> HashMap<&'a [u8], Folder<'a>> {
+    let check = |share: &[Folder<'a>]| {
+        let is_current = |folder: &&Folder| {
+            version(root, OsStr::from_bytes(folder.path).as_ref()) == Some(folder.version)
+        };
+        Vec::from_iter(share.iter().filter(is_current).map(|folder| (folder.path, *folder)))
+    };
+    let mut shares = folders.chunks(folders.len().div_ceil(THREADS).max(FOLDERS_PER_THREAD));
+    let own = shares.next().unwrap_or_default();
+    let mut current = HashMap::with_capacity(folders.len());
+    thread::scope(|scope| {
+        // A share that gets no thread counts as changed, and is read again.
+        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || check(share)).ok();
+        let others: Vec<_> = shares.filter_map(spawn).collect();
+        current.extend(check(own));
+        current.extend(others.into_iter().flat_map(|thread| thread.join().unwrap_or_default()));
+    });
+    current
 }
 
 /// None for another format, or a damaged file.
-fn parse(file: &[u8]) -> Option<Remembered<'_>> {
+fn parse(file: &[u8]) -> Option<Vec<Folder<'_>>> {
     fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
         let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
         rest.split_off(..length as usize)
     }
     let mut rest = file.strip_prefix(HEADER.as_bytes())?;
-    let mut folders = HashMap::with_capacity(rest.len() / 64);
+    let mut folders = Vec::new();
     while !rest.is_empty() {
-        folders.insert(field(&mut rest)?, (field(&mut rest)?.try_into().ok()?, field(&mut rest)?));
+        let (path, version, names) = (field(&mut rest)?, field(&mut rest)?, field(&mut rest)?);
+        folders.push(Folder { path, version: version.as_chunks().0.try_into().ok()?, names });
     }
     Some(folders)
-}
-
-/// Another command may be reading the file.
-fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
-    let mut staged =
-        tempfile::NamedTempFile::new_in(file.parent().ok_or(ErrorKind::InvalidInput)?)?;
-    staged.write_all(content)?;
-    Ok(staged.persist(file).map(drop)?)
 }

@@ -138,11 +138,10 @@ fn plan<'a>(
     let needed = view.links.iter().filter(|(link, _)| view.access(link) == Access::Hidden);
     steps.extend(needed.map(|(link, target)| (link.clone(), Step::Link(target.clone()))));
     steps.extend(DEVICES.iter().map(|&device| (device.into(), Step::Bind(device.into(), DEVICE))));
-    steps.extend([
-        (home.clone(), Step::Home),
-        ("/dev/pts".into(), Step::Terminals),
-        ("/dev/shm".into(), Step::Temporary),
-    ]);
+    steps.extend([("/dev/pts".into(), Step::Terminals), ("/dev/shm".into(), Step::Temporary)]);
+    if view.access(home) == Access::Hidden {
+        steps.insert(home.clone(), Step::Home);
+    }
     if io::stdout().is_terminal()
         && let Ok(terminal) = fs::read_link("/proc/self/fd/1")
     {
@@ -166,7 +165,7 @@ fn plan<'a>(
     };
     let mut files = settings::files(sandbox, home, SPARE.as_ref());
     let caches_inside = home.join(".cache");
-    if has_place(&caches_inside) {
+    if has_place(&caches_inside) && !view.access(&caches_inside).writes() {
         steps.insert(caches_inside.clone(), Step::Bind(caches, INERT));
     }
     for cache in &sandbox.caches {

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::{io, thread};
 
 use carina_schemas::{Context, Error, Result};
 use nix::sched::{CloneFlags, setns, unshare};
@@ -70,17 +70,30 @@ fn map_ids(child: Pid) -> io::Result<()> {
     Ok(())
 }
 
-/// In the keeper. The network comes first, since the tool is busy mapping ids meanwhile.
-pub fn enter(sandbox: &Sandbox, tool: &Channel) -> Result<()> {
-    match &sandbox.joined {
-        Some(network) => setns(network, CloneFlags::CLONE_NEWNET).context("--join-network")?,
-        None if sandbox.options.open_network => {}
-        None => make_network()?,
+/// In the keeper: enters the sandbox's network, and runs `mount` once the ids are mapped.
+pub fn enter<T>(sandbox: &Sandbox, tool: &Channel, mount: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mount = || {
+        tool.receive()
+            .ok_or_else(|| Error::new("io_error", "the tool has gone"))
+            .and_then(|_| mount())
+    };
+    let join = |network: &OwnedFd| {
+        setns(network, CloneFlags::CLONE_NEWNET).context("entering the network")
+    };
+    if let Some(network) = &sandbox.joined {
+        return join(network).and_then(|()| mount());
+    } else if sandbox.options.open_network {
+        return mount();
     }
-    tool.receive().map(drop).ok_or_else(|| Error::new("io_error", "the tool has gone"))
+    // Making a network is the slowest step, and a thread can have one of its own.
+    let maker = thread::Builder::new().spawn(make_network).context("starting a thread")?;
+    let mounted = mount();
+    join(&maker.join().expect("it does not panic")?)?;
+    mounted
 }
 
-fn make_network() -> Result<()> {
+/// Moves this thread into a new network namespace, and returns that.
+fn make_network() -> Result<OwnedFd> {
     unshare(CloneFlags::CLONE_NEWNET).map_err(unavailable("making a network"))?;
     sys::confinement::raise_loopback().map_err(unavailable("raising the loopback"))
 }
@@ -98,7 +111,7 @@ pub fn hold_network() -> Result<HeldNetwork> {
     let (lifeline, owner) = Channel::pair()?;
     let holder = fork_mapped(CloneFlags::CLONE_NEWUSER, &lifeline, || {
         let _ = sys::process::close_all_but(vec![owner.as_fd().as_raw_fd()]);
-        let started = |()| Message::Started { notes: Vec::new(), ports: Vec::new() };
+        let started = |_| Message::Started { notes: Vec::new(), ports: Vec::new() };
         owner.send(&make_network().map_or_else(Message::Failed, started), &[]);
         while owner.receive().is_some() {}
     })?;
