@@ -291,5 +291,7 @@ impl Drop for Running {
 
 /// Collects the tools that have died since they were dropped.
 pub fn reap() {
-    DYING.lock().retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
+    DYING
+        .lock()
+        .retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
 }

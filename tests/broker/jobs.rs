@@ -145,3 +145,22 @@ fn a_terminal_whose_program_has_ended_gives_its_last_screen() {
         [&json!("done"), &json!(2), &json!(false)]
     );
 }
+
+#[test]
+fn a_protected_file_that_was_approved_while_a_job_ran_stays_and_the_jobs_own_goes() {
+    let broker = Broker::new("");
+    let id = broker
+        .output("run", background(own_code(&broker, "echo > .mcp.json; echo ready; cat")))["job_id"]
+        .take();
+    eventually("the job's file", || broker.root.join(".mcp.json").exists().then_some(()));
+    broker.approved("patch", json!({"path": ".vscode/settings.json", "content": "{}"}));
+    let ended = broker.output("job", json!({"action": "stop", "id": id}));
+    assert_eq!(crate::reading::column(&ended["protected"], "path"), [".mcp.json"]);
+    assert!(
+        broker.read(".vscode/settings.json") == "{}" && !broker.root.join(".mcp.json").exists()
+    );
+    assert_eq!(
+        broker.cli(&["audit", "show", "--type=ProtectedPathChanged"]).last()["payload"]["outcome"],
+        "quarantined"
+    );
+}

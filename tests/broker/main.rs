@@ -9,6 +9,7 @@ mod confinement;
 mod console;
 mod daemon;
 mod jobs;
+mod load;
 mod mcp;
 mod memory;
 mod profiles;

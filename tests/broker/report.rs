@@ -70,16 +70,6 @@ fn users_text_stays_text_in_every_format() {
 fn a_report_can_fail_a_job() {
     let broker = used();
     broker.cli(&["audit", "report", "--fail-on-denial"]).exits(1);
-    assert!(
-        broker
-            .cli(&["audit", "report", "--changes-only=src/**"])
-            .exits(1)
-            .stderr
-            .contains("outside --changes-only")
-    );
-    broker.cli(&["audit", "report", "--changes-only=src/**", "--changes-only=*.txt"]).exits(0);
     broker.cli(&["--session=clean", "call", "list"]).exits(0);
-    broker
-        .cli(&["--session=clean", "audit", "report", "--fail-on-denial", "--changes-only=none"])
-        .exits(0);
+    broker.cli(&["--session=clean", "audit", "report", "--fail-on-denial"]).exits(0);
 }

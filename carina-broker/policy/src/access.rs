@@ -50,7 +50,7 @@ impl Access {
     pub fn covers(&self, wanted: &Self) -> bool {
         match (self, wanted) {
             (Self::OpenNetwork, Self::Host(_)) => true,
-            // A wildcard never reaches private addresses, but a host that is named outright does.
+            // A wildcard never reaches private addresses, but one that is named outright can.
             // So it covers narrower wildcards only.
             (Self::Host(held), Self::Host(wanted)) if wanted.starts_with("*.") => {
                 held.strip_prefix('*').is_some_and(|domain| wanted.ends_with(domain))

@@ -24,7 +24,6 @@ pub enum Decision {
 #[derive(Debug)]
 pub struct Grant {
     needs: Vec<Need>,
-    /// Those needs that the operator agreed to, now or by a remembered rule.
     approved: Vec<Need>,
 }
 
@@ -196,6 +195,11 @@ impl Held {
 impl Grant {
     pub fn needs(&self) -> &[Need] {
         &self.needs
+    }
+
+    /// Those needs that the operator agreed to, now or by a remembered rule.
+    pub fn approved(&self) -> &[Need] {
+        &self.approved
     }
 
     pub fn access(&self) -> impl Iterator<Item = &Access> {

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use carina_schemas::cli::complain;
 use carina_schemas::{Context, Error, Result};
-use carina_workspace::Globs;
 
 use super::{NAME, Scope, audit, print};
 use crate::feed::Feed;
@@ -13,11 +12,11 @@ use crate::report;
 use crate::timeline::Timeline;
 
 const EXAMPLES: &str = "\
-Exit status: 0; 1 if the log is not intact, or a --fail-on-denial or --changes-only condition is met.
+Exit status: 0; 1 if the log is not intact, or as --fail-on-denial says.
 
 Examples:
   carina-broker audit report --all --format html > report.html
-  carina-broker audit report --format markdown --fail-on-denial --changes-only 'src/**' >> \"$GITHUB_STEP_SUMMARY\"";
+  carina-broker audit report --format markdown --fail-on-denial >> \"$GITHUB_STEP_SUMMARY\"";
 
 /// Verify the log and summarise it: denials, commands, changed files and a timeline
 #[derive(clap::Args)]
@@ -34,9 +33,6 @@ pub struct Report {
     /// Fail if a call was denied, or the sandbox blocked a host or a protected path
     #[arg(long)]
     fail_on_denial: bool,
-    /// Fail if a file was changed that matches no such glob (repeatable)
-    #[arg(long, value_name = "GLOB")]
-    changes_only: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,7 +45,6 @@ enum Format {
 
 impl Report {
     pub fn run(self, scope: &Scope) -> Result<u8> {
-        let expected = Globs::new(&self.changes_only)?;
         let report =
             self.file.as_deref().map_or_else(|| of_sessions(scope, self.all), of_bundle)?;
         match self.format {
@@ -59,15 +54,10 @@ impl Report {
             Some(Format::Markdown) => print::text(&report::markdown(&report)),
             Some(Format::Html) => print::text(&report::html(&report)),
         }?;
-        let unexpected = report
-            .changed_files
-            .keys()
-            .find(|path| !self.changes_only.is_empty() && !expected.matches(path.as_ref()));
         let failures = [
             (!report.intact).then(|| "the log is not intact".to_owned()),
             (self.fail_on_denial && !report.denials.is_empty())
                 .then(|| format!("{} calls met a denial", report.denials.len())),
-            unexpected.map(|path| format!("{path} was changed, outside --changes-only")),
         ];
         Ok(failures
             .into_iter()

@@ -28,7 +28,7 @@ pub struct Report {
     pub denials: Vec<CallView>,
     commands: Vec<CallView>,
     /// The last action on each path, and how many calls changed it.
-    pub changed_files: BTreeMap<String, (String, usize)>,
+    changed_files: BTreeMap<String, (String, usize)>,
     #[serde(skip)]
     timeline: Vec<CallView>,
 }
@@ -127,7 +127,11 @@ impl Report {
                     ]
                 },
             ),
-            Table::new("Changed files", &["Path", "Last action", "Changes"], files),
+            Table::new(
+                "Files changed by edit, patch and undo",
+                &["Path", "Last action", "Changes"],
+                files,
+            ),
             of_calls(
                 "Timeline",
                 &["Time", "Call", "Tool", "Subject", "Result", "Took"],

@@ -57,8 +57,8 @@ impl Tool for Edit {
         self.0.question(call)
     }
 
-    fn execute(self, _: &Grant, call: &Call) -> Result<Changed> {
-        self.0.execute(call)
+    fn execute(self, grant: &Grant, call: &Call) -> Result<Changed> {
+        self.0.execute(grant, call)
     }
 
     fn outcome(output: &Changed) -> Value {

@@ -1,5 +1,6 @@
 //! `edit`, `patch` and `undo`: changes to files, each one transaction of carina-patch-native.
 
+mod approved;
 mod edit;
 mod patch;
 mod patcher;
@@ -10,20 +11,21 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use carina_policy::Need;
-use carina_schemas::Result;
 use carina_schemas::patch::{Action, FileChange, Matched};
+use carina_schemas::{Error, Result};
 use carina_workspace::protected;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use approved::ApprovedWrites;
 pub use edit::Edit;
 pub use patch::Patch;
 pub use patcher::recover;
 pub use undo::Undo;
 
 use super::files::{self, Secrets};
-use super::{Rendered, TEXT_BUDGET};
+use super::{Question, Rendered, TEXT_BUDGET};
 use crate::pipeline::Call;
 
 /// The model wrote the change, so it is shown a diff only as a short confirmation.
@@ -46,6 +48,15 @@ pub struct Changed {
 }
 
 impl Changed {
+    /// Nobody should approve what they were not shown.
+    fn question(self) -> Result<Question> {
+        if self.truncated {
+            return Err(Error::new("too_large", "the diff is too long for the operator to read")
+                .with_hint("change the files that need approval by themselves"));
+        }
+        Ok(Question::approval(self.diff))
+    }
+
     fn logged(&self) -> Value {
         json!({"patch_id": self.patch_id, "reverts": self.reverts, "dry_run": self.dry_run, "changes": logged_changes(&self.files)})
     }
@@ -118,16 +129,21 @@ pub fn describe_changes(files: &[FileChange]) -> String {
     text
 }
 
-/// What it takes to change these resolved paths.
-pub fn to_write(call: &Call, paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Need>> {
+/// What it takes to change these resolved paths. A dry run need not wait for the operator.
+pub fn to_write(
+    call: &Call,
+    paths: impl IntoIterator<Item = PathBuf>,
+    dry_run: bool,
+) -> Result<Vec<Need>> {
     let (secrets, root) = (Secrets::new(call)?, &call.workspace().root);
     // A protected path may be a link, and then it is the place that it leads to that counts.
     let places: Vec<_> =
         protected::PATHS.iter().filter_map(|path| root.resolve(path.as_ref()).ok()).collect();
     let need = |path: PathBuf| Need::Write {
         secret: secrets.contains(&path),
-        protected: protected::is_protected(&path)
-            || places.iter().any(|place| path.starts_with(place)),
+        protected: !dry_run
+            && (protected::is_protected(&path)
+                || places.iter().any(|place| path.starts_with(place))),
         path,
     };
     Ok(paths.into_iter().map(need).collect())

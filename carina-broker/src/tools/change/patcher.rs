@@ -4,13 +4,14 @@ use std::io::Write;
 use std::process::Stdio;
 
 use carina_patch_native::Journal;
+use carina_policy::Grant;
 use carina_schemas::event::EventType;
 use carina_schemas::patch::{Plan, Record, path_from_wire};
 use carina_schemas::{Context, Result};
 use carina_workspace::state;
 use serde_json::json;
 
-use super::Changed;
+use super::{ApprovedWrites, Changed};
 use crate::cancel::Cancel;
 use crate::launch::{Launch, Running};
 use crate::pipeline::Call;
@@ -18,8 +19,9 @@ use crate::tools::files::Seen;
 
 const MAX_DIFF_BYTES: usize = 4 << 20;
 
-pub fn apply(call: &Call, plan: &Plan) -> Result<Changed> {
+pub fn apply(grant: &Grant, call: &Call, plan: &Plan) -> Result<Changed> {
     let changed = submit(call, start(call, &["apply", "--diff"], true)?, plan)?;
+    call.broker.state::<ApprovedWrites>().note(grant, &changed.files);
     note_seen(call, &changed, |path| {
         plan.files.iter().any(|entry| entry.replaces_whole_file() && entry.path == path)
     });
@@ -30,16 +32,18 @@ pub fn preview(call: &Call, plan: &Plan) -> Result<Changed> {
     Ok(Changed { dry_run: true, ..submit(call, start(call, &["dry-run"], false)?, plan)? })
 }
 
-pub fn roll_back(call: &Call, patch_id: &str, dry_run: bool) -> Result<Changed> {
-    let mode = if dry_run { "--dry-run" } else { "--diff" };
-    let changed = Changed {
-        dry_run,
-        ..collect(call, start(call, &["rollback", mode, "--", patch_id], !dry_run)?)?
-    };
-    if !dry_run {
-        note_seen(call, &changed, |_| false);
-    }
+pub fn roll_back(grant: &Grant, call: &Call, patch_id: &str) -> Result<Changed> {
+    let changed = collect(call, start(call, &["rollback", "--diff", "--", patch_id], true)?)?;
+    call.broker.state::<ApprovedWrites>().note(grant, &changed.files);
+    note_seen(call, &changed, |_| false);
     Ok(changed)
+}
+
+pub fn preview_rollback(call: &Call, patch_id: &str) -> Result<Changed> {
+    Ok(Changed {
+        dry_run: true,
+        ..collect(call, start(call, &["rollback", "--dry-run", "--", patch_id], false)?)?
+    })
 }
 
 /// Finishes or reverses a transaction that a crash interrupted, so that no call sees half of one.

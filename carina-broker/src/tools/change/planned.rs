@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
-use carina_policy::Need;
+use carina_policy::{Grant, Need};
 use carina_schemas::patch::{Entry, Plan};
 use carina_schemas::{Error, Result};
 
@@ -29,26 +29,13 @@ impl Planned {
         for entry in &plan.files {
             paths.extend([entry.path()?].into_iter().chain(entry.destination()?));
         }
-        let mut needs = super::to_write(call, paths)?;
-        if dry_run {
-            // A preview changes nothing, so it need not wait for the operator.
-            for need in &mut needs {
-                if let Need::Write { protected, .. } = need {
-                    *protected = false;
-                }
-            }
-        }
-        Ok((Self { plan, dry_run }, needs))
+        Ok((Self { plan, dry_run }, super::to_write(call, paths, dry_run)?))
     }
 
     /// The diff. The plan then holds only for the files as they were when it was made.
     pub fn question(&mut self, call: &Call) -> Result<Question> {
         self.require_reads(call)?;
         let preview = explain(patcher::preview(call, &self.plan))?;
-        if preview.truncated {
-            return Err(Error::new("too_large", "the diff is too long for the operator to read")
-                .with_hint("send the files that need approval by themselves"));
-        }
         let before = preview.files.iter().filter_map(|file| {
             Some((file.from.as_ref().unwrap_or(&file.path), &file.before.as_ref()?.sha256))
         });
@@ -58,15 +45,15 @@ impl Planned {
                 entry.expected_sha256 = Some(sha256.clone());
             }
         }
-        Ok(Question::approval(preview.diff))
+        preview.question()
     }
 
-    pub fn execute(mut self, call: &Call) -> Result<Changed> {
+    pub fn execute(mut self, grant: &Grant, call: &Call) -> Result<Changed> {
         self.require_reads(call)?;
         explain(if self.dry_run {
             patcher::preview(call, &self.plan)
         } else {
-            patcher::apply(call, &self.plan)
+            patcher::apply(grant, call, &self.plan)
         })
     }
 

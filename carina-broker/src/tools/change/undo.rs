@@ -38,16 +38,20 @@ impl Tool for Undo {
     fn prepare(args: Args, call: &Call) -> Result<(Self, Vec<Need>)> {
         let journal = Journal::of(&call.workspace().root)?;
         let patch_id = args.patch_id.map_or_else(|| latest(&journal, call.session.id()), Ok)?;
-        let needs = super::to_write(call, journal.paths(&patch_id)?)?;
+        let needs = super::to_write(call, journal.paths(&patch_id)?, args.dry_run)?;
         Ok((Self { patch_id, dry_run: args.dry_run }, needs))
     }
 
     fn question(&mut self, _: &Held, call: &Call) -> Result<Question> {
-        Ok(Question::approval(patcher::roll_back(call, &self.patch_id, true)?.diff))
+        patcher::preview_rollback(call, &self.patch_id)?.question()
     }
 
-    fn execute(self, _: &Grant, call: &Call) -> Result<Changed> {
-        patcher::roll_back(call, &self.patch_id, self.dry_run)
+    fn execute(self, grant: &Grant, call: &Call) -> Result<Changed> {
+        if self.dry_run {
+            patcher::preview_rollback(call, &self.patch_id)
+        } else {
+            patcher::roll_back(grant, call, &self.patch_id)
+        }
     }
 
     fn outcome(output: &Changed) -> Value {

@@ -1,6 +1,7 @@
 //! Following a command to its end, and logging what its sandbox reports on the way.
 
 use std::io::Read;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,12 +16,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::broker::Broker;
 use crate::cancel::{CANCELLED, Cancel};
 use crate::launch::Running;
 use crate::pipeline::Call;
 use crate::redact::{self, Redactor};
 use crate::session::Session;
 use crate::stamps::word;
+use crate::tools::change::ApprovedWrites;
 
 const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
 const PROTECTED_CHANGES_SHOWN: usize = 50;
@@ -29,6 +32,7 @@ pub struct Supervised {
     pub running: Running,
     cancel: Cancel,
     pub cancelled: bool,
+    broker: Arc<Broker>,
     session: Arc<Session>,
     origin: Value,
     decision_id: String,
@@ -66,6 +70,7 @@ impl Supervised {
             running,
             cancel,
             cancelled: false,
+            broker: call.broker.clone(),
             session: call.session.clone(),
             origin: json!({"call_id": call.id, "tool": tool}),
             decision_id: call.decision_id.clone(),
@@ -106,6 +111,9 @@ impl Supervised {
     }
 
     pub fn note_protected(&mut self, change: ProtectedChange) {
+        if self.broker.state::<ApprovedWrites>().put_back(&self.broker.workspace.root, &change) {
+            return;
+        }
         self.record(EventType::ProtectedPathChanged, &change);
         self.protected.extend((self.protected.len() < PROTECTED_CHANGES_SHOWN).then_some(change));
     }
@@ -152,12 +160,19 @@ impl Supervised {
     }
 
     /// carina-run's hints name its own flags, which the broker's callers do not have.
-    fn remedy(&self, Denial { kind, subject, .. }: &Denial) -> String {
+    fn remedy(&self, Denial { kind, subject, hint }: &Denial) -> String {
         let ask = |kind: &str, flag: &str, value: &str| match self.from_shell {
             true => format!("allow it with --{flag} {value}"),
             false => format!("to ask for it, repeat the call with access: [\"{kind}:{value}\"]"),
         };
-        let host = subject.strip_suffix(":443").or(subject.strip_suffix(":80")).unwrap_or(subject);
+        // The proxy knows whether it is the name or its address that has to be listed.
+        let listed = hint.rsplit(' ').next().unwrap_or(subject);
+        // An address is likely this machine or a neighbour, whose other ports should stay closed.
+        let port = subject.rsplit(':').next().and_then(|port| port.parse().ok());
+        let host = &listed.parse().ok().zip(port).map_or_else(
+            || listed.to_owned(),
+            |(address, port)| SocketAddr::new(address, port).to_string(),
+        );
         match kind {
             DenialKind::Host => {
                 let refusal =
