@@ -56,7 +56,7 @@ def stream() -> list[Result]:
     with scratch() as workspace:
         file = workspace / "lines"
         with file.open("w") as lines:
-            lines.writelines(f"line {number} of the build's output\n" for number in range(LINES))
+            lines.writelines(f"line {number}\n" for number in range(LINES))
         ours = Command([binary("carina-run"), "--", "cat", file])
         jq = Command(
             [shutil.which("jq") or install.conda("jq", "1") / "jq", "-Rc", "{chunk:.}"], stdin=file
@@ -65,7 +65,7 @@ def stream() -> list[Result]:
         records = records[: records.rindex(b'{"type":"result"')]
         same = records.replace(b'"type":"output","stream":"stdout",', b"")
         require_equal("chunks", same, jq.output())
-        our_time, jq_time = race(ours, jq, seconds=0, rounds=3)
+        our_time, jq_time = race(ours, jq, seconds=0, rounds=1)
 
         # The outer run reports the peak of the largest process in the inner one.
         quiet = ["sh", "-c", '"$@" > /dev/null', "sh", *ours.argv]

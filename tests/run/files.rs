@@ -131,11 +131,13 @@ fn settings_and_variables_pass_without_their_credentials() {
             printf 'registry=http://me:hunter2@mirror.test/\r\n//mirror.test/:_authToken=hunter2\r\n_auth = hunter2\r\n' > .npmrc
             printf '[global]\nindex-url = https://hunter2@mirror.test/simple\n' > .config/pip/pip.conf
             printf '[build]\njobs = 3\n[registry]\ntoken = "hunter2"\n' | tee .cargo/credentials.toml > .cargo/config.toml
+            printf 'providers-of-credentials = [\n"hunter2",\n]\n' >> .cargo/config.toml
+            printf '\357\273\277"_authToken" "hunter2"\n# old: hunter2\n' > .yarnrc
             printf '[user]\nemail = work@example.com\n[github]\ntoken = hunter2\n' > work.inc
             git config --global http.extraHeader 'Authorization: hunter2'
             git config --global "includeIf.gitdir:$OLDPWD/.path" '~/work.inc'"#,
         );
-        let script = "cat ~/.npmrc ~/.config/pip/pip.conf ~/.cargo/*.toml; git config -l; git config user.email; env";
+        let script = "cat ~/.npmrc ~/.yarnrc ~/.config/pip/pip.conf ~/.cargo/*.toml; git config -l; git config user.email; env";
         let variables = [
             ("CI", "true"),
             ("GITHUB_TOKEN", "hunter2"),

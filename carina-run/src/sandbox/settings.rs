@@ -63,23 +63,36 @@ pub fn files(sandbox: &Sandbox, home: &Path, spare: &Path) -> Files {
     files
 }
 
-/// A file of `name = value` lines.
+/// A file of settings, one to a line.
 pub fn without_credentials(file: &Path) -> Option<Vec<u8>> {
-    let text = git::read_file(file).ok()?;
-    let is_credential = |line: &str| {
-        let line = line.to_ascii_lowercase();
-        // Every name counts, since a line of TOML can hold a whole table.
-        let before_values = line.rsplit('=').skip(1);
-        let mut names = before_values
-            .filter_map(|before| before.trim_end().rsplit([' ', ':', ',', '{']).next());
-        line.contains(":_")
-            || line.trim_start().starts_with(['#', ';'])
-            || line.trim_start().starts_with('_')
-            || names.any(|name| CREDENTIAL_WORDS.iter().any(|word| name.contains(word)))
-    };
+    // In UTF-16 no name would be recognised, here or by the program that reads the file.
+    let text = git::read_file(file).ok().filter(|text| !text.contains(&0))?;
     let text = String::from_utf8_lossy(&text);
-    let kept = text.split_inclusive('\n').filter(|line| !is_credential(line));
-    Some(without_userinfo(&kept.collect::<String>()).into())
+    let mut lines = text.split_inclusive('\n');
+    let mut kept = String::new();
+    while let Some(line) = lines.next() {
+        if line.trim_start().starts_with(['#', ';']) {
+            continue;
+        } else if !names_credential(&line.to_ascii_lowercase()) {
+            kept += line;
+        } else if line.matches("\"\"\"").count() == 1 {
+            lines.find(|line| line.contains("\"\"\""));
+        } else if line.contains("= [") && !line.contains(']') {
+            lines.find(|line| line.contains(']'));
+        }
+    }
+    Some(without_userinfo(&kept).into())
+}
+
+fn names_credential(line: &str) -> bool {
+    // Every name counts, since a line of TOML can hold a whole table.
+    let before_values = line.rsplit('=').skip(1);
+    let names =
+        before_values.filter_map(|before| before.trim_end().rsplit([' ', ':', ',', '{']).next());
+    // Some formats have no equals sign.
+    let first =
+        line.trim_start().split([' ', '\t', '=']).next().filter(|word| !word.starts_with('['));
+    names.chain(first).any(|name| CREDENTIAL_WORDS.iter().any(|word| name.contains(word)))
 }
 
 /// Removes `user:password@` from every web address in `text`.
