@@ -65,7 +65,7 @@ def stream() -> list[Result]:
         records = records[: records.rindex(b'{"type":"result"')]
         same = records.replace(b'"type":"output","stream":"stdout",', b"")
         require_equal("chunks", same, jq.output())
-        our_time, jq_time = race(ours, jq, seconds=0, rounds=1)
+        our_time, jq_time = race(ours, jq, seconds=0, rounds=3)
 
         # The outer run reports the peak of the largest process in the inner one.
         quiet = ["sh", "-c", '"$@" > /dev/null', "sh", *ours.argv]
