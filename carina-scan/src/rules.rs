@@ -21,8 +21,11 @@ const GITIGNORE: &str = ".gitignore";
 const OWN_FILES: [&str; 2] = [".ignore", ".piignore"];
 const OUTSIDE_A_REPOSITORY: &[u8] = b"node_modules/\ntarget/\n.venv/\n__pycache__/\n";
 
+pub type Environment = Arc<std::collections::BTreeMap<String, String>>;
+
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
+    variables: Option<Environment>,
     own: Chain,
     git: Chain,
     checkout: Option<Arc<Checkout>>,
@@ -39,8 +42,8 @@ pub(crate) enum Verdict {
 
 impl Rules {
     /// The rules that `root`, which is absolute and free of links, gets from the folders above it.
-    pub fn above(root: &Path) -> Self {
-        let mut rules = Self::default();
+    pub fn above(root: &Path, variables: Option<Environment>) -> Self {
+        let mut rules = Self { variables, ..Self::default() };
         rules.git.push(RuleFile::parse(OUTSIDE_A_REPOSITORY, 1));
         for parent in ruling_parents(root, || std::env::current_dir().ok()).into_iter().rev() {
             let prefix = folder_prefix(parent.as_os_str().as_bytes());
@@ -79,7 +82,10 @@ impl Rules {
 
     /// An outer repository's rules end where an inner one begins.
     fn start_repository(&mut self, repository: Repository, top: usize) {
-        let config = repository.config(&|name| std::env::var_os(name));
+        let config = repository.config(&|name| match &self.variables {
+            Some(variables) => variables.get(name).map(Into::into),
+            None => std::env::var_os(name),
+        });
         self.git = Chain::default();
         self.tracked_only = false;
         for path in config.excludes_file.into_iter().chain([exclude_file(&repository)]) {
@@ -160,19 +166,31 @@ fn exclude_file(repository: &Repository) -> PathBuf {
     repository.common_dir.join("info/exclude")
 }
 
+/// Whether a folder's entry of this name bears on what a walk leaves out.
+pub fn steers_walk(name: &[u8]) -> bool {
+    OWN_FILES.into_iter().chain([GITIGNORE, GIT]).any(|known| known.as_bytes() == name)
+}
+
+/// What a walk of the canonical `root` would consult, beside the ignore files in the folders that
+/// it walks. These need not exist.
+pub fn rule_sources(root: &Path, variables: Variables<'_>) -> Vec<PathBuf> {
+    let mut paths = parents_files(root);
+    if let Some(repository) = Repository::discover(root) {
+        paths.extend(settings_files(&repository, variables));
+        paths.push(repository.git_dir.join("index"));
+    }
+    paths
+}
+
 /// The existing files and folders outside `root` that a walk of it reads, for a sandbox to allow.
-/// The walk must run in `root`, with the `HOME`, `XDG_CONFIG_HOME` and `GIT_CONFIG_*` of `variables`.
+/// The walk must get the same `variables`, of which it reads `HOME`, `XDG_CONFIG_HOME` and
+/// `GIT_CONFIG_*`, and start in `root`.
 pub fn outside_reads(root: &Path, variables: Variables<'_>) -> Vec<PathBuf> {
     let Ok(root) = root.canonicalize() else { return Vec::new() };
-    let names = || OWN_FILES.into_iter().chain([GITIGNORE, GIT]);
-    let in_parents = ruling_parents(&root, || None).into_iter();
-    let in_parents = in_parents.flat_map(|parent| names().map(|name| parent.join(name)));
-    let mut paths: Vec<_> =
-        in_parents.filter(|path| path.is_file() && !path.is_symlink()).collect();
+    let mut paths = parents_files(&root);
+    paths.retain(|path| path.is_file() && !path.is_symlink());
     if let Some(repository) = Repository::discover(&root) {
-        let config = repository.config(variables);
-        let files = config.files.into_iter().chain(config.excludes_file);
-        let files = files.chain([exclude_file(&repository)]).filter(|file| file.is_file());
+        let files = settings_files(&repository, variables).filter(|file| file.is_file());
         paths.extend(files.filter_map(|file| file.canonicalize().ok()));
         paths.extend([repository.git_dir, repository.common_dir]);
     }
@@ -180,4 +198,18 @@ pub fn outside_reads(root: &Path, variables: Variables<'_>) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup_by(|path, earlier| path.starts_with(earlier));
     paths
+}
+
+fn parents_files(root: &Path) -> Vec<PathBuf> {
+    let names = || OWN_FILES.into_iter().chain([GITIGNORE, GIT]);
+    let parents = ruling_parents(root, || None).into_iter();
+    parents.flat_map(|parent| names().map(|name| parent.join(name))).collect()
+}
+
+fn settings_files(
+    repository: &Repository,
+    variables: Variables<'_>,
+) -> impl Iterator<Item = PathBuf> {
+    let config = repository.config(variables);
+    config.files.into_iter().chain(config.excludes_file).chain([exclude_file(repository)])
 }

@@ -15,7 +15,8 @@ use carina_workspace::Visibility;
 use crate::FilterArgs;
 use crate::filter::Filter;
 use crate::ordered::{self, Outlet, Output, Worker};
-pub use entry::{Entry, Kind, Origin};
+use crate::rules::Environment;
+pub use entry::{Entry, Kind, Origin, is_on_local_disk};
 use folder::{Files, Subfolder};
 
 /// The files in one task: enough to outweigh its bookkeeping, few enough to share out a folder.
@@ -32,6 +33,9 @@ pub struct WalkOptions {
     /// Go at most N levels deep: 1 is a folder's own files, 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub max_depth: usize,
+    /// Where git's global settings are looked for, instead of in this process's environment.
+    #[arg(skip)]
+    pub variables: Option<Environment>,
 }
 
 /// Where a walk gets its files.
@@ -77,6 +81,7 @@ pub trait Visitor {
 pub struct Walk<'a> {
     filter: Option<Filter>,
     use_rules: bool,
+    variables: Option<Environment>,
     max_depth: usize,
     visibility: &'a Visibility,
     /// Known only if something is hidden.
@@ -88,6 +93,7 @@ impl<'a> Walk<'a> {
         Ok(Self {
             filter: Filter::new(&options.filter)?,
             use_rules: !options.no_ignore,
+            variables: options.variables.clone(),
             max_depth: if options.max_depth == 0 { usize::MAX } else { options.max_depth },
             visibility,
             current_folder: visibility.restricts().then(|| std::env::current_dir().ok()).flatten(),

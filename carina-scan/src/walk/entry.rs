@@ -74,13 +74,20 @@ impl Entry<'_> {
     /// those of `/proc` or FUSE are.
     pub fn is_on_disk(&self) -> bool {
         let Handle::Closed { folder, on_disk, .. } = self.handle else { return false };
-        *on_disk.get_or_init(|| {
-            rustix::fs::fstatfs(folder).is_ok_and(|it| LOCAL_TYPES.contains(&(it.f_type as u32)))
-        })
+        *on_disk.get_or_init(|| rustix::fs::fstatfs(folder).is_ok_and(is_local))
     }
 
     /// The error for a failed system call on the entry at `path`.
     pub fn error(path: &[u8], cause: impl Into<io::Error>) -> Error {
         Error::io(String::from_utf8_lossy(if path.is_empty() { b"." } else { path }), cause)
     }
+}
+
+/// Whether every change there goes through this kernel, unlike on NFS or FUSE.
+pub fn is_on_local_disk(path: &std::path::Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(is_local)
+}
+
+fn is_local(file_system: rustix::fs::StatFs) -> bool {
+    LOCAL_TYPES.contains(&(file_system.f_type as u32))
 }
