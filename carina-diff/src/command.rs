@@ -105,8 +105,11 @@ fn compare(args: &Args) -> Result<bool> {
     let sides = [&*args.old, &*args.new];
     let mut skipped = 0;
     if sides.iter().all(|side| side.is_dir()) {
-        let options =
-            WalkOptions { filter: args.filter.clone(), no_ignore: !args.gitignore, max_depth: 0 };
+        let options = WalkOptions {
+            filter: args.filter.clone(),
+            no_ignore: !args.gitignore,
+            ..WalkOptions::default()
+        };
         let trees = trees::Trees::open(sides, &Walk::new(&options, &visibility)?, &visibility)?;
         skipped = trees.skipped;
         trees.compare(!args.no_renames, &mut printer)?;
