@@ -28,3 +28,14 @@ for program in curl npm vim; do
         $as_root apt-get install -qq --no-install-recommends "$program"
     fi
 done
+
+model=.cache/models/all-MiniLM-L6-v2
+for file in tokenizer.json model.safetensors; do
+    if [ ! -f "$model/$file" ]; then
+        mkdir -p "$model"
+        hub="${HF_ENDPOINT:-https://huggingface.co}/sentence-transformers/all-MiniLM-L6-v2"
+        fetch='import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])'
+        python3 -c "$fetch" "$hub/resolve/main/$file" "$model/part"
+        mv "$model/part" "$model/$file"
+    fi
+done

@@ -100,7 +100,15 @@ impl Broker {
     }
 
     pub fn begin_work(self: &Arc<Self>, session: &Session) -> Busy {
-        let work = session.state::<SessionWork>();
+        self.count_work(session.state())
+    }
+
+    /// Keeps the daemon from going idle, and no session from ending.
+    pub fn begin_shared_work(self: &Arc<Self>) -> Busy {
+        self.count_work(Arc::default())
+    }
+
+    fn count_work(self: &Arc<Self>, work: Arc<SessionWork>) -> Busy {
         work.0.fetch_add(1, Ordering::SeqCst);
         self.busy.fetch_add(1, Ordering::SeqCst);
         Busy(self.clone(), work)

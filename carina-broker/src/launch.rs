@@ -35,7 +35,7 @@ const LANDLOCK_ABI: ABI = ABI::V6;
 const LIBRARIES: [&str; 7] =
     ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"];
 /// Where git's settings are found, and with them its global ignore file.
-const GIT_VARIABLES: [&str; 5] =
+pub const GIT_VARIABLES: [&str; 5] =
     ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
 
 /// Fixed at first use, while the executable is still known to exist.

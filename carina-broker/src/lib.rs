@@ -16,6 +16,7 @@ mod pipeline;
 mod protocol;
 mod redact;
 mod report;
+mod resident;
 mod session;
 mod settings;
 mod stamps;

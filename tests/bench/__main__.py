@@ -14,6 +14,8 @@ FAMILIES = [
     "run",
     "edit",
     "broker",
+    "code",
+    "oracle",
 ]
 
 EXAMPLES = """examples:

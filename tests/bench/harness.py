@@ -26,7 +26,7 @@ class Result:
 
     @property
     def ratio(self) -> float:
-        return self.peer / self.ours
+        return self.peer / self.ours if self.ours else float("inf")
 
     @property
     def missed(self) -> bool:

@@ -5,6 +5,7 @@ mod call;
 mod doctor;
 mod exec;
 mod explain;
+mod index;
 mod inspect;
 mod operator;
 pub mod print;
@@ -87,6 +88,8 @@ enum Command {
     Audit(audit::Command),
     #[command(subcommand)]
     Policy(explain::Command),
+    #[command(subcommand)]
+    Index(index::Command),
     /// Show what this machine can enforce; exit with 1 if something is in the way
     #[command(
         after_help = "Examples:\n  carina-broker doctor\n  carina-broker doctor | jq .sandbox.missing"
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
         Command::Exec(exec) => Ok(exec.run(&scope)),
         Command::Policy(command) => command.run(&scope).map(|()| 0),
         Command::Watch => crate::watch::run(scope.target()?, scope.named_session()).map(|()| 0),
+        Command::Index(command) => command.run(&scope),
         Command::Doctor => doctor::run(&scope),
         Command::Mcp { structured } => Ok(serve_mcp(&scope, structured)),
         Command::Operator(command) => command.run(&scope).map(|()| 0),

@@ -4,6 +4,7 @@
 mod ask_user;
 mod bound;
 pub mod change;
+pub mod code;
 pub mod command;
 mod declaration;
 mod diff;
@@ -35,12 +36,22 @@ pub static ALL: &[Declaration] = &[
     Declaration::of::<command::JobTool>(),
     Declaration::of::<command::Terminal>(),
     Declaration::of::<memory::Memory>(),
+    Declaration::of::<code::Search>(),
+    Declaration::of::<code::Symbols>(),
+    Declaration::of::<code::Def>(),
+    Declaration::of::<code::Refs>(),
+    Declaration::of::<code::Impact>(),
+    Declaration::of::<code::Map>(),
     Declaration::of::<ask_user::AskUser>(),
 ];
+
+/// Calls that the command line makes, and that no list offers.
+static UNLISTED: &[Declaration] = &[Declaration::of::<code::Status>()];
 
 /// By its name, or by its name over MCP.
 pub fn find(name: &str) -> Result<&'static Declaration> {
     ALL.iter()
+        .chain(UNLISTED)
         .find(|tool| tool.name == name)
         .or_else(|| ALL.iter().find(|tool| tool.mcp_name() == name))
         .ok_or_else(|| {
