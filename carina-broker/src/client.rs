@@ -174,7 +174,8 @@ impl Exchange<'_> {
                 Err(_) => {
                     start_daemon(&target.workspace)?;
                     let Ok(socket) = dial(target) else {
-                        thread::sleep(PAUSE);
+                        // Each try starts a process, so the tries grow sparser.
+                        thread::sleep(PAUSE.max((Instant::now() + PATIENCE - self.deadline) / 8));
                         continue;
                     };
                     socket

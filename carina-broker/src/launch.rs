@@ -26,10 +26,9 @@ use serde::de::DeserializeOwned;
 use crate::cancel::Cancel;
 use crate::pipeline::Call;
 use crate::protocol::Hello;
+use crate::settings::Gap;
 use crate::workspace::Workspace;
 
-/// The gap that the operator accepts to run file tools on a kernel without Landlock.
-pub const NO_LANDLOCK: &str = "landlock";
 const LANDLOCK_ABI: ABI = ABI::V6;
 /// What a dynamically linked program needs in order to start.
 const LIBRARIES: [&str; 7] =
@@ -118,7 +117,8 @@ impl Launch {
         read.extend(
             LIBRARIES.map(PathBuf::from).into_iter().chain([launch.command.get_program().into()]),
         );
-        let required = !call.settings.config.sandbox.accept.iter().any(|gap| gap == NO_LANDLOCK);
+        let required =
+            !call.settings.config.sandbox.accept.iter().any(|gap| gap.0 == Gap::LANDLOCK);
         launch.confinement = Some(Confinement { read, write, required });
         Ok(launch)
     }
@@ -197,7 +197,8 @@ impl Confinement {
                 "this kernel has no Landlock, so the tool cannot be confined",
             )
             .with_hint(format!(
-                "enable Landlock, or put \"{NO_LANDLOCK}\" in `sandbox.accept` in config.toml"
+                "enable Landlock, or put {:?} in `sandbox.accept` in config.toml",
+                Gap::LANDLOCK
             )));
         }
         Ok(())

@@ -178,7 +178,12 @@ fn carry_out(
     call.cancel().check()?;
     call.decision_id.clone_from(&trail.decision_id);
     let capabilities: BTreeSet<_> = grant.needs().iter().filter_map(Need::capability).collect();
-    trail.append(EventType::ToolCallStarted, json!({"capabilities": capabilities}))?;
+    let mut started = json!({"capabilities": capabilities});
+    let remembered = call.broker.approvals.rules.behind(call.session.id(), grant.approved());
+    if !remembered.is_empty() {
+        started["remembered"] = remembered.into();
+    }
+    trail.append(EventType::ToolCallStarted, started)?;
     if !tool.read_only {
         call.session.log.lock().sync()?;
     }

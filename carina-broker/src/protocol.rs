@@ -99,6 +99,8 @@ pub struct CallRequest {
     pub text: bool,
     /// Send a command's output as it comes, instead of keeping it for the result.
     pub live: bool,
+    /// Give the command one stream for both, which keeps their order.
+    pub merge_stderr: bool,
     pub progress: bool,
     /// How long to wait for the operator.
     pub wait_ms: u64,

@@ -64,7 +64,10 @@ pub fn values_in_file(text: &str) -> Vec<String> {
         let netrc_password = line.split_whitespace().skip_while(|word| *word != "password").nth(1);
         let forms = [value, uncommented].into_iter().chain(url_password).chain(netrc_password);
         let bare = forms.map(|form| form.trim().trim_end_matches(',').trim_matches(['"', '\'']));
-        values.extend(bare.filter(|form| form.len() >= shortest).map(str::to_owned));
+        // A shell or a dotenv library takes the backslashes out.
+        let read =
+            bare.flat_map(|form| [form.to_owned(), form.replace("\\n", "\n").replace('\\', "")]);
+        values.extend(read.filter(|form| form.len() >= shortest));
     }
     values.sort();
     values.dedup();

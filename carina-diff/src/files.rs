@@ -56,8 +56,10 @@ fn read(path: &Path, visibility: &Visibility) -> Result<Option<Source>> {
             return Err(Visibility::refusal(path));
         }
         // A link that is swapped in from now on must not lead to a hidden file.
-        let top = Root::open(Path::new("/"))?;
-        source.read_entry(&top, real.strip_prefix("/").unwrap_or(&real), Kind::File)?;
+        // Under the broker's confinement, only the current folder can be opened.
+        let here = std::env::current_dir().ok().filter(|here| real.starts_with(here));
+        let top = Root::open(here.as_deref().unwrap_or(Path::new("/")))?;
+        source.read_entry(&top, real.strip_prefix(top.path()).unwrap_or(&real), Kind::File)?;
     } else {
         source.read(File::open(path).context(path.display())?, path)?;
     }

@@ -136,6 +136,9 @@ fn a_remembered_approval_widens_one_thing_until_it_is_revoked() {
     assert_eq!(in_other_session(), 0);
     broker.cli(&["--profile=ci-runner", "call", "edit", &edit("a2", "a3").to_string()]).exits(3);
     let rule = broker.cli(&["rules"]).exits(0).last();
+    let started =
+        broker.cli(&["--session=other", "audit", "show", "--type=ToolCallStarted"]).last();
+    assert_eq!(started["payload"]["remembered"][0]["decision_id"], rule["decision_id"]);
     assert_eq!(rule["allows"], format!("change {WORKFLOW}"));
     broker.cli(&["revoke", rule["rule_id"].as_str().unwrap()]).exits(0);
     assert_eq!(in_other_session(), 4);

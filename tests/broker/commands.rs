@@ -403,3 +403,52 @@ fn a_command_cannot_make_a_secret_file_an_ordinary_one() {
     broker.cli(&["reveal", ".env"]).exits(0);
     assert_eq!(broker.output("read", json!({"path": ".env"}))["text"], "hunter2");
 }
+
+#[test]
+fn every_command_of_a_script_is_logged_and_no_here_document() {
+    let broker = Broker::new(TREE);
+    broker
+        .output("run", run("grep a <<< abc\ncat <<-EOF\n\tprivate\n\n\tcontent\n\tEOF\nwc a.txt"));
+    let requested = broker.cli(&["audit", "show", "--type=ToolCallRequested"]).last();
+    assert_eq!(
+        requested["payload"]["arguments"]["command"],
+        "grep a <<< abc\ncat <<-EOF\n…\n\tEOF\nwc a.txt"
+    );
+}
+
+#[test]
+fn exec_keeps_the_order_of_merged_streams_and_its_grants_count_for_the_rank() {
+    let broker = Broker::new(TREE).under("ci-runner");
+    let mut merged = broker.command("sh");
+    merged
+        .args(["-c", "\"$0\" exec -- sh -c 'echo 1; echo 2 >&2; echo 3' 2>&1"])
+        .arg(binary("carina-broker"));
+    assert_eq!(merged.run().exits(0).text(), "1\n2\n3\n");
+    broker.write(broker.home.join("artefacts/old"), "");
+    let artefacts = broker.home.join("artefacts");
+    broker
+        .prepare(&["exec", "--allow-write"])
+        .arg(&artefacts)
+        .args(["--", "cp", "a.txt"])
+        .arg(&artefacts)
+        .run()
+        .exits(0);
+    assert!(broker.cli(&["exec", "--accept=nothing", "--", "true"]).exits(125).stdout.is_empty());
+}
+
+#[test]
+fn a_client_that_stops_reading_does_not_keep_the_daemon_from_stopping() {
+    let broker = Broker::new(TREE);
+    let mut client = broker
+        .prepare(&["exec", "--", "yes"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    client.stdout.as_mut().unwrap().read_exact(&mut [0; 1 << 20]).unwrap();
+    let pid = broker.pid().unwrap();
+    broker.cli(&["stop"]).exits(0);
+    await_exit(pid);
+    client.kill().and_then(|()| client.wait()).unwrap();
+}

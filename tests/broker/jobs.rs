@@ -137,6 +137,18 @@ fn a_terminal_drives_a_prompt_within_the_grant_that_started_it() {
 }
 
 #[test]
+fn jobs_that_start_at_once_stay_within_their_limit() {
+    let broker = Broker::new("");
+    let calls: Vec<_> =
+        (0..20).map(|_| broker.start("run", background(run("sleep 300")))).collect();
+    let started = calls
+        .into_iter()
+        .map(carina_tests::broker::finish)
+        .filter(|result| result["status"] == "completed");
+    assert_eq!(started.count(), 16);
+}
+
+#[test]
 fn a_terminal_whose_program_has_ended_gives_its_last_screen() {
     let broker = Broker::new("");
     let output = broker.output("terminal", json!({"action": "start", "command": "echo done; exit 2", "wait_for": "never", "wait_ms": 30_000}));

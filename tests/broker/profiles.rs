@@ -80,6 +80,7 @@ fn a_mistake_in_a_profile_names_its_line_and_allows_nothing() {
         ("commands.run_up_to = 5", "0 to 4"),
         ("limits.timeout_ms = 0", "nonzero"),
         ("capabilities.Everything = 'allow'", "unknown variant"),
+        (&format!("hide = ['{}/src']", broker.root.display()), "must be relative"),
         ("version = 2", "version 1"),
         ("write = [", "array"),
     ];

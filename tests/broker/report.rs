@@ -30,6 +30,7 @@ fn a_report_has_the_denials_the_commands_and_the_changed_files() {
     );
     assert_eq!(report["denials"][0]["problem"], "../</td><script> is outside the workspace");
 
+    broker.cli(&["audit", "export", "src/a.txt"]).exits(2);
     broker.cli(&["audit", "export", "../bundle"]).exits(0);
     assert_eq!(broker.cli(&["audit", "report", "../bundle"]).exits(0).last(), report);
     broker.write("../bundle", broker.read("../bundle").replace("exit 3", "exit 0"));

@@ -250,3 +250,17 @@ fn a_tool_that_a_command_runs_stays_inside() {
         machine.fails(&flags, &format!("{} -- cat ~/notes", tool.display()));
     });
 }
+
+#[test]
+fn a_path_below_var_tmp_can_be_granted() {
+    let granted = tempfile::tempdir_in("/var/tmp").unwrap();
+    let (scratch, file) = (carina_tests::Scratch::new(""), granted.path().join("made"));
+    let mut command = scratch.tool("carina-run");
+    command
+        .args(["--sandbox", "--allow-write"])
+        .arg(granted.path())
+        .args(["--", "touch"])
+        .arg(&file);
+    carina_tests::Run::run(&mut command).exits(0);
+    assert!(file.exists());
+}

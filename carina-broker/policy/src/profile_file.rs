@@ -149,6 +149,11 @@ impl ProfileFile {
         Ok(Self { keys, access })
     }
 
+    pub fn globs(&self) -> impl Iterator<Item = &String> {
+        let Keys { read, hide, write, protect, .. } = &self.keys;
+        [read, hide, write, protect].into_iter().flatten().flat_map(|list| &list.patterns)
+    }
+
     /// The built-in profile that the file names, if it names one.
     pub fn extends(&self) -> Option<BuiltIn> {
         self.keys.extends

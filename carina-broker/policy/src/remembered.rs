@@ -45,7 +45,7 @@ impl Rule {
         }
     }
 
-    pub(crate) fn covers(&self, need: &Need) -> bool {
+    pub fn covers(&self, need: &Need) -> bool {
         match (self, Self::for_need(need)) {
             (
                 Self::Family { family, risk },

@@ -24,6 +24,7 @@ mod word;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use brush_parser::Token;
 use serde::{Deserialize, Serialize};
 
 pub use rules::examples;
@@ -48,6 +49,8 @@ pub struct Setting<'a> {
     pub environment: &'a BTreeMap<String, String>,
     /// What the caller, who is not trusted, sets on top of that.
     pub assignments: &'a BTreeMap<String, String>,
+    /// Paths outside the workspace that the command has been granted to write.
+    pub writable: &'a [PathBuf],
     pub files: &'a dyn Files,
 }
 
@@ -136,14 +139,40 @@ pub fn assess(command: &Command, setting: &Setting) -> Assessment {
         }
         ranker.finish()
     };
-    // The parser recurses. `limits` bounds its depth to what this stack holds.
-    std::thread::scope(|threads| {
-        let ranking =
-            std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(threads, rank);
-        ranking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| {
-            let (mut ranker, _) = ranker::Ranker::new(setting);
-            ranker.give_up("the command", "it could not be parsed");
-            ranker.finish()
-        })
+    limits::with_room(rank).unwrap_or_else(|| {
+        let (mut ranker, _) = ranker::Ranker::new(setting);
+        ranker.give_up("the command", "it could not be parsed");
+        ranker.finish()
     })
+}
+
+/// `script` with `…` for the body of each here-document, which is most often a file's content.
+pub fn without_documents(script: &str) -> String {
+    let tokenize = || syntax::tokenize(script);
+    let tokens = script
+        .contains("<<")
+        .then(|| limits::with_room(tokenize))
+        .flatten()
+        .flatten()
+        .unwrap_or_default();
+    // The tokenizer gives the operator, the tag and then the body.
+    let opens = |token: &Token| matches!(token, Token::Operator(operator, _) if operator == "<<" || operator == "<<-");
+    let mut lines = tokens
+        .windows(3)
+        .filter(|three| opens(&three[0]))
+        .flat_map(|three| three[2].to_str().lines())
+        .peekable();
+    let (mut kept, mut opened, mut in_body) = (String::new(), false, false);
+    for line in script.split_inclusive('\n') {
+        let is_body = opened && lines.next_if(|body| body.trim() == line.trim()).is_some();
+        kept += if !is_body {
+            line
+        } else if in_body {
+            ""
+        } else {
+            "…\n"
+        };
+        (opened, in_body) = (opened || line.contains("<<"), is_body);
+    }
+    kept
 }

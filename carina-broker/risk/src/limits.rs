@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use brush_parser::Token;
 use regex::Regex;
 
-pub const STACK_BYTES: usize = 64 << 20;
+const STACK_BYTES: usize = 64 << 20;
 /// Of scripts within scripts, wrappers within wrappers, and functions within functions.
 pub const MAX_DEPTH: usize = 24;
 pub const MAX_STEPS: usize = 20_000;
@@ -16,12 +16,25 @@ pub const MAX_BRACE_WORDS: usize = 256;
 const MAX_OPENINGS_IN_SCRIPT: usize = 1000;
 /// The parser backtracks, so its time multiplies with each bracket within a bracket.
 const MAX_OPENINGS_IN_WORD: usize = 8;
-const MAX_BLOCK_DEPTH: usize = 12;
+const MAX_BLOCK_DEPTH: usize = 10;
 
 /// A bracket that closes before anything else can open costs no depth.
 static FLAT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"\([^(){}'"`\\]*\)|\{[^(){}'"`\\]*\}"#).expect("the pattern is valid")
 });
+
+/// The parser recurses, so it runs on a stack that holds what these limits let through. `None` if
+/// it panics.
+pub fn with_room<T: Send>(parse: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|threads| {
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(threads, parse)
+            .ok()?
+            .join()
+            .ok()
+    })
+}
 
 fn openings(text: &str) -> usize {
     let count = |text: &str| text.matches(['(', '{']).count();
@@ -47,17 +60,21 @@ pub fn braces_fit(text: &str) -> bool {
 }
 
 /// A closing word counts only where a command could start, so an argument cannot hide depth.
+/// Nor can the `)` of a `case` pattern, which closes nothing.
 pub fn blocks_fit(tokens: &[Token]) -> bool {
-    let (mut depth, mut at_start) = (0_usize, true);
+    let (mut open, mut at_start) = (Vec::new(), true);
     tokens.len() <= MAX_STEPS
         && tokens.iter().all(|token| {
             match token.to_str() {
-                "(" | "{" | "if" | "do" | "case" => depth += 1,
-                ")" => depth = depth.saturating_sub(1),
-                "}" | "fi" | "done" | "esac" if at_start => depth = depth.saturating_sub(1),
+                "(" => open.push(")"),
+                "{" => open.push("}"),
+                "if" => open.push("fi"),
+                "do" => open.push("done"),
+                "case" => open.push("esac"),
+                word if open.last() == Some(&word) && (at_start || word == ")") => _ = open.pop(),
                 _ => {}
             }
             at_start = matches!(token, Token::Operator(..));
-            depth <= MAX_BLOCK_DEPTH
+            open.len() <= MAX_BLOCK_DEPTH
         })
 }

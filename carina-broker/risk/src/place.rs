@@ -78,6 +78,9 @@ impl Ranker<'_> {
             Ok(_) => Place::Workspace,
             _ if below(&SINKS) => Place::Sink,
             _ if below(&["/dev/tcp", "/dev/udp"]) => Place::Socket,
+            _ if self.setting.writable.iter().any(|granted| path.starts_with(granted)) => {
+                Place::Scratch
+            }
             _ if in_home => Place::Home,
             _ if below(&SCRATCH) => Place::Scratch,
             _ => Place::System,

@@ -55,7 +55,7 @@ impl Ranker<'_> {
             let kind = if floor == Kind::OwnCode {
                 self.own_script(&words[0], &words[1..])
             } else {
-                floor.max(Kind::Unknown)
+                floor.max(Kind::Unknown).max(named_task(&words[1..]))
             };
             let part = self.add(
                 words,
@@ -115,9 +115,7 @@ impl Ranker<'_> {
     /// A script of the workspace, by its name and by a task that it is given.
     pub fn own_script(&self, script: &Word, arguments: &[Word]) -> Kind {
         let name = script.text.rsplit('/').next().unwrap_or_default();
-        let task =
-            arguments.first().filter(|word| word.text.chars().all(|c| c.is_ascii_lowercase()));
-        worst([rules::task(name), task.map_or(Kind::OwnCode, |task| rules::task(&task.text))])
+        rules::task(name).max(named_task(arguments))
     }
 
     /// The name whose rules apply, and the least that running a program from there amounts to.
@@ -178,6 +176,15 @@ impl Ranker<'_> {
         !program.starts_with(self.setting.workspace)
             && folders.any(|folder| program.parent() == Some(folder))
     }
+}
+
+/// What the first words say, where they read like subcommands: `db:wipe`, `migrate reset`.
+fn named_task(arguments: &[Word]) -> Kind {
+    let is_name =
+        |word: &&Word| word.text.chars().all(|c| c.is_ascii_lowercase() || "_:".contains(c));
+    let words: Vec<_> =
+        arguments.iter().take(2).take_while(is_name).map(|word| &*word.text).collect();
+    rules::task(&words.join(" "))
 }
 
 fn find_rule<'p>(program: &'p Program, arguments: &Arguments) -> Option<&'p Rule> {

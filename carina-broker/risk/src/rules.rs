@@ -154,6 +154,7 @@ pub struct Rule {
     also: Patterns,
     any: Patterns,
     bare: bool,
+    single: bool,
     pub is: Kind,
     pub then: Option<Effect>,
     pub skip: usize,
@@ -229,6 +230,7 @@ impl Rule {
             && has(&self.also)
             && (self.any.is_empty() || rest.iter().any(|word| self.any.contains(&word.text)))
             && (!self.bare || rest.is_empty())
+            && (!self.single || rest.len() == 1)
     }
 
     /// Whether an option makes this rule apply, and the command worse.

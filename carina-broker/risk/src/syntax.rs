@@ -16,14 +16,14 @@ use crate::rules::Kind;
 use crate::scope::Scope;
 use crate::word::{Certainty, Word};
 
+pub fn tokenize(text: &str) -> Option<Vec<Token>> {
+    limits::script_fits(text)
+        .then(|| brush_parser::uncached_tokenize_str(text, &TokenizerOptions::default()).ok())?
+}
+
 impl Ranker<'_> {
     pub fn script(&mut self, text: &str, scope: &mut Scope) {
-        let tokenize =
-            || brush_parser::uncached_tokenize_str(text, &TokenizerOptions::default()).ok();
-        let tokens = limits::script_fits(text)
-            .then(tokenize)
-            .flatten()
-            .filter(|tokens| limits::blocks_fit(tokens));
+        let tokens = tokenize(text).filter(|tokens| limits::blocks_fit(tokens));
         match tokens.and_then(|tokens| {
             brush_parser::parse_tokens(&part_subshells(&tokens), &ParserOptions::default()).ok()
         }) {

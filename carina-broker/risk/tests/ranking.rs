@@ -65,6 +65,7 @@ fn assessed(command: &Command, assignments: &[(&str, &str)]) -> Assessment {
             cwd: root,
             environment: &environment,
             assignments: &map(assignments),
+            writable: &["/srv/out".into()],
             files: &TREE,
         },
     )

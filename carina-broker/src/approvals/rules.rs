@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use carina_policy::Rule;
+use carina_policy::{Need, Rule};
 use carina_schemas::{Error, Result};
 use carina_workspace::state;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::stamps;
 
@@ -22,6 +23,12 @@ pub struct RememberedRule {
     pub decision_id: String,
     /// Unix seconds.
     pub created_at: i64,
+}
+
+impl RememberedRule {
+    fn holds_for(&self, session_id: &str) -> bool {
+        self.session_id.as_ref().is_none_or(|id| id == session_id)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,10 +53,19 @@ impl Rules {
         self.rules.lock().clone()
     }
 
+    /// The rules that let the session have any of `needs`, each with the approval that made it.
+    pub fn behind(&self, session_id: &str, needs: &[Need]) -> Vec<Value> {
+        let rules = self.rules.lock();
+        let used = rules.iter().filter(|known| {
+            known.holds_for(session_id) && needs.iter().any(|need| known.rule.covers(need))
+        });
+        used.map(|known| json!({"rule_id": known.rule_id, "decision_id": known.decision_id}))
+            .collect()
+    }
+
     pub fn for_session(&self, session_id: &str) -> Vec<Rule> {
         let rules = self.rules.lock();
-        let holding =
-            rules.iter().filter(|rule| rule.session_id.as_ref().is_none_or(|id| id == session_id));
+        let holding = rules.iter().filter(|rule| rule.holds_for(session_id));
         holding.map(|remembered| remembered.rule.clone()).collect()
     }
 

@@ -225,6 +225,17 @@ pub fn open_bundle(file: &Path) -> Result<impl Read + use<>> {
 
 /// A damaged log is exported as it is, since that is the evidence.
 fn export(target: &Arc<Target>, file: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    if file.is_file()
+        && open_bundle(file)?.take(16).read_to_end(&mut start).context(file.display())? > 0
+        && !start.starts_with(b"{\"event_id\"")
+    {
+        return Err(Error::new(
+            "already_exists",
+            format!("{} exists, and is no bundle", file.display()),
+        )
+        .with_hint("name another file"));
+    }
     let session_id = &target.hello.session_id;
     let Seal { head, file_bytes } = seal(target, session_id)?;
     let log = Record::dir(&target.workspace, session_id)?.join(EVENTS_FILE);

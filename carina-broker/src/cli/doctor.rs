@@ -33,7 +33,7 @@ pub fn run(scope: &Scope) -> Result<u8> {
         accept: config
             .accept
             .iter()
-            .filter_map(|gap| Guarantee::from_str(gap, false).ok())
+            .filter_map(|gap| Guarantee::from_str(&gap.0, false).ok())
             .collect(),
         backend: config.backend,
         ..SandboxOptions::default()

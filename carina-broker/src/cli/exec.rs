@@ -17,9 +17,10 @@ use super::{NAME, Scope, print};
 use crate::approvals::{self, Settlement};
 use crate::client::Client;
 use crate::protocol::{CallRequest, Request, Update};
+use crate::settings::Gap;
 use crate::tools::command::Ending;
 
-const REFUSED: u8 = 125;
+pub const REFUSED: u8 = 125;
 /// What a shell reports for a program that a closed pipe ended.
 const CLOSED_PIPE: u8 = 141;
 
@@ -60,8 +61,8 @@ pub struct Exec {
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
     publish: Vec<String>,
     /// Run even if this machine cannot hold these guarantees; `doctor` names them
-    #[arg(long, value_name = "GAP,...", value_delimiter = ',')]
-    accept: Vec<String>,
+    #[arg(long, value_name = "GAP,...", value_delimiter = ',', value_parser = |name: &str| Gap::try_from(name.to_owned()))]
+    accept: Vec<Gap>,
     /// Wait this long for an approval from elsewhere, instead of asking on the terminal
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     wait: u32,
@@ -96,6 +97,8 @@ impl Exec {
             tool: "run".into(),
             json: true,
             live: true,
+            merge_stderr: identity(io::stdout())
+                .is_some_and(|stdout| identity(io::stderr()) == Some(stdout)),
             wait_ms: u64::from(self.wait) * 1000,
             access: self.access(&target.workspace.root, &here)?,
             ..CallRequest::default()
@@ -141,6 +144,10 @@ impl Exec {
         let existing = |path: &PathBuf| path.canonicalize().context(path.display());
         let secret = |name: &String| match std::env::var_os(name) {
             Some(_) => Ok(Access::Secret(name.clone())),
+            None if !here.join(name).exists() => Err(Error::new(
+                "not_found",
+                format!("--secret: {name} is neither a variable that is set nor a file"),
+            )),
             None => existing(&here.join(name))
                 .and_then(|path| root.resolve(&path))
                 .map(Access::SecretFile),
@@ -154,7 +161,7 @@ impl Exec {
         let plain = passed
             .chain(self.forward.iter().cloned().map(Access::Forward))
             .chain(self.publish.iter().cloned().map(Access::Publish))
-            .chain(self.accept.iter().cloned().map(Access::Gap));
+            .chain(self.accept.iter().map(|gap| Access::Gap(gap.0.clone())));
         plain
             .map(Ok)
             .chain(self.secret.iter().map(secret))
@@ -163,6 +170,10 @@ impl Exec {
             .chain(self.allow_write.iter().map(|path| existing(path).map(Access::WriteOutside)))
             .collect()
     }
+}
+
+fn identity(stream: impl AsFd) -> Option<(u64, u64)> {
+    nix::sys::stat::fstat(stream).ok().map(|file| (file.st_dev, file.st_ino))
 }
 
 fn pass_on(update: Update, bytes: &[u8]) -> Result<()> {

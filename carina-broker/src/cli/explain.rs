@@ -52,6 +52,7 @@ impl Command {
             &workspace.root.path().join(here),
             &hello.environment,
             &BTreeMap::new(),
+            &settings.policy.standing_access(&[]),
         );
         let remembered = Rules::open(&workspace.state)?.for_session(&hello.session_id);
 

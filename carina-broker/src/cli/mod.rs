@@ -105,6 +105,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // Bad usage of `exec` must not pass for the command's own output and exit code.
+    if env::args_os().take_while(|word| word != "--").any(|word| word == "exec")
+        && let Err(error) = carina_schemas::cli::parse::<Cli>()
+    {
+        carina_schemas::cli::complain(NAME, &error);
+        return exec::REFUSED.into();
+    }
     carina_schemas::cli::main(BAD_USAGE, |Cli { scope, command }| match command {
         Command::Call(call) => call.run(&scope),
         Command::Exec(exec) => Ok(exec.run(&scope)),

@@ -66,8 +66,8 @@ impl Command {
                 let pid: Option<u32> = Client::if_running(target.clone())
                     .map(|mut client| client.ask(Request::Stop))
                     .transpose()?;
-                if pid.is_some() {
-                    daemon::await_exit(&target.workspace)?;
+                if let Some(pid) = pid {
+                    daemon::await_exit(&target.workspace, pid)?;
                 }
                 let readable = || {
                     pid.map_or("No daemon is running.".into(), |pid| {

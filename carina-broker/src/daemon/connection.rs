@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use carina_schemas::event::EventType;
 use carina_schemas::{Context, Result};
 use nix::sys::socket::{getsockopt, sockopt};
 use parking_lot::Mutex;
@@ -139,7 +140,13 @@ impl Connection<'_> {
                 done(broker.settle(&decision_id, settlement, &via)?)
             }
             Request::Rules => done(broker.approvals.rules.all()),
-            Request::Revoke { rule_id } => done(broker.approvals.revoke(&rule_id)?),
+            Request::Revoke { rule_id } => {
+                let (session, rule) =
+                    (broker.join(&self.hello)?, broker.approvals.revoke(&rule_id)?);
+                let payload = json!({"decision": {"outcome": "revoked", "rule_id": rule_id}});
+                session.record(EventType::OperatorDecision, Some(&rule.decision_id), payload);
+                done(rule)
+            }
             Request::Seal { session_id } => done(broker.session(&session_id)?.log.lock().seal()),
             Request::EndSession { session_id } => {
                 done(broker.end_session(&*broker.session(&session_id)?)?)

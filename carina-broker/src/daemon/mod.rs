@@ -5,6 +5,7 @@ pub mod detach;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use carina_schemas::{Context, Result};
+use carina_schemas::{Context, Error, Result};
 use parking_lot::Mutex;
 
 use crate::broker::Broker;
@@ -26,6 +27,8 @@ pub const LOG_NAME: &str = "daemon.log";
 const LOCK_NAME: &str = "daemon.lock";
 /// New events go unsigned for at most this long.
 const TIDY_INTERVAL: Duration = Duration::from_millis(250);
+/// Longer than a cancelled command is given to end.
+const LAST_REPLY_PATIENCE: Duration = Duration::from_secs(4);
 
 struct Daemon {
     broker: Arc<Broker>,
@@ -49,10 +52,16 @@ struct Connected {
 pub fn run(workspace: Workspace) -> Result<()> {
     detach::from_client()?;
     let state = workspace.state.clone();
-    let lock = File::create(state.join(LOCK_NAME)).context(state.display())?;
+    let lock = File::options()
+        .append(true)
+        .create(true)
+        .open(state.join(LOCK_NAME))
+        .context(state.display())?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
+    // On a full disk this fails, and the daemon must still serve the logs that it has.
+    let _ = lock.set_len(0).and_then(|()| write!(&lock, "{}", std::process::id()));
     crate::tools::command::clear_scratch(&workspace);
     let broker = Broker::open(workspace)?;
     let state_dir = File::open(&state).context(state.display())?;
@@ -77,23 +86,30 @@ pub fn run(workspace: Workspace) -> Result<()> {
         daemon.accept(threads, &listener);
         let _ = fs::remove_file(&address);
         drop(listener);
-        daemon.broker.close();
-        for connected in daemon.connections.lock().values() {
-            let _ = connected.socket.shutdown(Shutdown::Read);
+        daemon.broker.open_sessions().iter().for_each(|session| session.ended.pull());
+        daemon.hang_up(Shutdown::Read);
+        // A client that has stopped reading would keep its call's thread writing for ever.
+        let asked = Instant::now();
+        while !daemon.connections.lock().is_empty() && asked.elapsed() < LAST_REPLY_PATIENCE {
+            thread::sleep(Duration::from_millis(2));
         }
+        daemon.hang_up(Shutdown::Both);
     });
-    // A request that was under way during the first close may have opened a log again.
     daemon.broker.close();
     Ok(())
 }
 
-/// Returns once no daemon holds the workspace.
-pub fn await_exit(workspace: &Workspace) -> Result<()> {
-    let path = workspace.state.join(LOCK_NAME);
+/// Returns once the daemon `pid` has let go of the workspace. Its lock file holds its id.
+pub fn await_exit(workspace: &Workspace, pid: u32) -> Result<()> {
+    let (path, asked) = (workspace.state.join(LOCK_NAME), Instant::now());
     let lock = File::open(&path).context(path.display())?;
-    // Another client may start a successor at once, so this cannot wait for the lock without end.
-    let asked = Instant::now();
-    while lock.try_lock_shared().is_err() && asked.elapsed() < Duration::from_secs(15) {
+    // Another client may start a successor at once.
+    let is_holder = || fs::read_to_string(&path).is_ok_and(|holder| holder == pid.to_string());
+    while lock.try_lock_shared().is_err() && is_holder() {
+        if asked.elapsed() > Duration::from_secs(30) {
+            return Err(Error::new("daemon_stuck", format!("daemon {pid} has not stopped"))
+                .with_hint("it is safe to kill"));
+        }
         thread::sleep(Duration::from_millis(2));
     }
     Ok(())
@@ -156,6 +172,12 @@ impl Daemon {
         let root = &self.broker.workspace.root;
         let held = nix::sys::stat::fstat(root).map(|stat| (stat.st_dev, stat.st_ino)).ok();
         root.path().metadata().map(|named| (named.dev(), named.ino())).ok() != held
+    }
+
+    fn hang_up(&self, how: Shutdown) {
+        for connected in self.connections.lock().values() {
+            let _ = connected.socket.shutdown(how);
+        }
     }
 
     fn begin_stop(&self) {

@@ -1,7 +1,8 @@
 //! The operator's `config.toml`.
 
-use carina_schemas::run::Backend;
+use carina_schemas::run::{Backend, Guarantee};
 use carina_schemas::{Error, Result};
+use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::Source;
@@ -23,7 +24,7 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     /// The guarantees that commands may run without.
-    pub accept: Vec<String>,
+    pub accept: Vec<Gap>,
     /// By default, the best that works.
     pub backend: Option<Backend>,
 }
@@ -38,6 +39,33 @@ pub struct Approvals {
 #[serde(default, deny_unknown_fields)]
 pub struct Daemon {
     pub idle_seconds: u32,
+}
+
+/// The name of something that this machine or a profile cannot hold a tool to.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Gap(pub String);
+
+impl Gap {
+    /// The file tools run on a kernel without Landlock.
+    pub const LANDLOCK: &str = "landlock";
+    /// A profile hides tracked files, which a command could get from git anyway.
+    pub const READ_GLOBS: &str = "read_globs";
+}
+
+impl TryFrom<String> for Gap {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let guarantees = Guarantee::value_variants().iter().map(ToString::to_string);
+        let known: Vec<_> =
+            guarantees.chain([Self::LANDLOCK, Self::READ_GLOBS].map(str::to_owned)).collect();
+        if known.contains(&name) {
+            Ok(Self(name))
+        } else {
+            Err(format!("no gap is named {name}; there are {}", known.join(", ")))
+        }
+    }
 }
 
 impl Default for Approvals {

@@ -11,7 +11,7 @@ use carina_policy::{Access, BuiltIn, Policy, Profile, ProfileFile};
 use carina_schemas::{Context, Error, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub use config::Config;
+pub use config::{Config, Gap};
 pub use trust::Trusted;
 
 use crate::protocol::Hello;
@@ -34,6 +34,7 @@ pub struct Sources {
     /// The workspace's own profile, and whether the operator trusts this content.
     own: Option<(Source, bool)>,
     home: PathBuf,
+    root: PathBuf,
 }
 
 #[derive(PartialEq)]
@@ -70,8 +71,26 @@ impl Sources {
             config: Source::of_operator(workspace, &hello.config_dir.join(config::FILE_NAME))?,
             profile,
             own: own.map(|(trusted, source)| (source, trusted)),
+            root: workspace.root.path().to_owned(),
             home: hello.environment.get("HOME").map(PathBuf::from).unwrap_or_default(),
         })
+    }
+
+    fn profile_file(&self, Source { path, text }: &Source) -> Result<ProfileFile> {
+        let tools: Vec<_> = crate::tools::ALL.iter().map(|tool| tool.name).collect();
+        let file = ProfileFile::parse(&path.to_string_lossy(), text, &tools, &self.home)?;
+        // Taken from the workspace's top, as every glob is, this would quietly match nothing.
+        if let Some(glob) = file.globs().find(|glob| {
+            Path::new(glob).starts_with(&self.root) && !self.root.join(&glob[1..]).exists()
+        }) {
+            let line = text.lines().position(|line| line.contains(glob)).unwrap_or(0) + 1;
+            let message = format!(
+                "{}, line {line}: {glob:?} must be relative to the workspace",
+                path.display()
+            );
+            return Err(Error::new("invalid_settings", message));
+        }
+        Ok(file)
     }
 
     pub fn parse(&self) -> Result<Settings> {
@@ -79,14 +98,14 @@ impl Sources {
         let profile = match &self.profile {
             ProfileSource::BuiltIn(built_in) => Profile::from(*built_in),
             ProfileSource::Custom(name, source) => {
-                let file = source.as_profile(&self.home)?;
+                let file = self.profile_file(source)?;
                 let base = file.extends().unwrap_or_default();
                 file.apply(name.clone(), base.into())
             }
         };
         let mut policy = Policy::from(profile.clone());
         if let Some((source, trusted)) = &self.own {
-            let file = source.as_profile(&self.home)?;
+            let file = self.profile_file(source)?;
             let base = file.extends().map(|base| {
                 Policy::from(file.clone().apply(WORKSPACE_PROFILE.into(), base.into()))
             });
@@ -96,7 +115,8 @@ impl Sources {
                 if *trusted && policy.may_write() { adjusted } else { policy.intersect(adjusted) };
             policy = base.into_iter().fold(policy, Policy::intersect);
         }
-        let accepted: Vec<_> = config.sandbox.accept.iter().cloned().map(Access::Gap).collect();
+        let accepted: Vec<_> =
+            config.sandbox.accept.iter().map(|gap| Access::Gap(gap.0.clone())).collect();
         Ok(Settings { policy: policy.widened(&accepted), config })
     }
 }
@@ -123,11 +143,6 @@ impl Source {
             Trusted::load(workspace)?.pin(&source)?;
         }
         Ok(Some(source))
-    }
-
-    pub fn as_profile(&self, home: &Path) -> Result<ProfileFile> {
-        let tools: Vec<_> = crate::tools::ALL.iter().map(|tool| tool.name).collect();
-        ProfileFile::parse(&self.path.to_string_lossy(), &self.text, &tools, home)
     }
 
     fn read(path: PathBuf, opened: Result<File>) -> Result<Option<Self>> {

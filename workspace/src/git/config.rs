@@ -22,7 +22,7 @@ pub struct Config {
     pub excludes_file: Option<PathBuf>,
     /// `core.ignoreCase`.
     pub ignore_case: bool,
-    /// The files that were read, includes among them.
+    /// The files that were consulted, includes among them. They need not exist.
     pub files: Vec<PathBuf>,
 }
 
@@ -66,8 +66,8 @@ impl Loader<'_> {
         if depth > MAX_INCLUDE_DEPTH || self.config.files.len() == MAX_FILES {
             return;
         }
-        let Ok(text) = read_file(file) else { return };
         self.config.files.push(file.into());
+        let Ok(text) = read_file(file) else { return };
         let folder = file.parent().unwrap_or(file);
         for Setting { section, subsection, name, value } in settings(&text) {
             match (&section[..], &subsection[..], &name[..]) {

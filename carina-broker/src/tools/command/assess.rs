@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use carina_policy::Access;
 use carina_risk::{Assessment, Command, Files, Setting};
 use carina_workspace::secrets::looks_secret;
 use nix::unistd::{AccessFlags, access};
@@ -51,7 +52,12 @@ pub fn assess(
     cwd: &Path,
     environment: &BTreeMap<String, String>,
     assignments: &BTreeMap<String, String>,
+    access: &[Access],
 ) -> Assessment {
+    let granted = |access: &Access| {
+        if let Access::WriteOutside(path) = access { Some(path.clone()) } else { None }
+    };
+    let writable = &access.iter().filter_map(granted).collect::<Vec<_>>();
     let command = match command {
         CommandLine::Shell(text) => Command::Shell(text),
         CommandLine::Argv(words) => Command::Argv(words),
@@ -61,6 +67,7 @@ pub fn assess(
         cwd,
         environment,
         assignments,
+        writable,
         files: workspace,
     };
     carina_risk::assess(&command, &setting)

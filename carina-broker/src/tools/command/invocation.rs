@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use carina_policy::{Access, Grant, Need};
-use carina_risk::quoted;
+use carina_risk::{quoted, without_documents};
 use carina_schemas::run::{ENV_PREFIX, Limits, Options};
 use carina_schemas::{Error, Result};
 use serde_json::{Value, json};
@@ -48,15 +48,17 @@ pub fn intent(
     access: &[String],
 ) -> Value {
     let text = command.text();
-    let shown = files::logged(&text);
-    // A here-document is a file's content.
-    let shown = shown
-        .split_once('\n')
-        .filter(|(first, _)| first.contains("<<"))
-        .map_or(shown, |(first, _)| first);
+    let shown = match command {
+        CommandLine::Shell(script) => without_documents(script),
+        CommandLine::Argv(words) => {
+            quoted(&words.iter().map(|word| without_documents(word)).collect::<Vec<_>>())
+        }
+    };
+    let start = &shown[..shown.floor_char_boundary(MAX_COMMAND_BYTES)];
+    let shown = if start.len() < shown.len() { format!("{start}…") } else { shown };
     json!({
         "command": shown,
-        "whole_command": (shown.len() < text.len()).then(|| digest(&text)),
+        "whole_command": (shown != text).then(|| digest(&text)),
         "cwd": cwd.map(files::logged),
         "env": env.keys().collect::<Vec<_>>(),
         "access": access,
@@ -88,8 +90,9 @@ impl Invocation {
             )));
         }
 
-        let assessment = assess(call.workspace(), command, &cwd, &call.caller().environment, env);
         let mut access = access::gather(call, &wanted.access)?;
+        let assessment =
+            assess(call.workspace(), command, &cwd, &call.caller().environment, env, &access);
         if !wanted.takes_secrets {
             access.retain(|access| !matches!(access, Access::Secret(_) | Access::SecretFile(_)));
         }
@@ -167,7 +170,11 @@ impl Invocation {
         launch
             .command
             .envs(self.env.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value)));
-        launch.command.args(options.to_args()).args(flags).arg("--").args(self.command.argv());
+        launch.command.args(options.to_args()).args(flags).arg("--");
+        if call.request().merge_stderr {
+            launch.command.args(["/bin/sh", "-c", r#"exec "$0" "$@" 2>&1"#]);
+        }
+        launch.command.args(self.command.argv());
         Ok(launch)
     }
 }

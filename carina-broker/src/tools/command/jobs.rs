@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use carina_schemas::run::{Record, Stream};
 use carina_schemas::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 #[derive(Default)]
-pub struct Jobs(Mutex<Vec<Arc<Job>>>);
+pub struct Jobs(Mutex<Vec<Arc<Job>>>, Mutex<()>);
 
 pub struct Job {
     pub id: String,
@@ -64,9 +64,11 @@ pub enum News<'a> {
 }
 
 impl Jobs {
-    pub fn check_room(&self) -> Result<()> {
+    /// Holds a place for one more running job, until it has been kept.
+    pub fn reserve(&self) -> Result<MutexGuard<'_, ()>> {
+        let starting = self.1.lock();
         if self.0.lock().iter().filter(|job| job.is_running()).count() < MAX_RUNNING {
-            return Ok(());
+            return Ok(starting);
         }
         Err(Error::new("too_many_jobs", format!("{MAX_RUNNING} jobs are running"))
             .with_hint("stop one with `job`"))

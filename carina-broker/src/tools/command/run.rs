@@ -109,9 +109,7 @@ impl Tool for Run {
 
     fn execute(self, grant: &Grant, call: &Call) -> Result<Output> {
         let (jobs, job) = (call.session.state::<Jobs>(), Job::new(self.invocation.command.text())?);
-        if self.background {
-            jobs.check_room()?;
-        }
+        let place = self.background.then(|| jobs.reserve()).transpose()?;
         let redactor = supervise::redactor(grant, call)?;
         let input = self.input(call)?;
         let flags = ["--whole-reads".to_owned()]
@@ -142,6 +140,7 @@ impl Tool for Run {
             };
             thread::Builder::new().spawn(follow).context("a thread for the job")?;
             jobs.keep(job.clone());
+            drop(place);
             // The job is running, so this call is complete even if it is cancelled now.
             let _ = job.wait(FIRST_LOOK, call.cancel(), |_| false);
         } else {

@@ -16,10 +16,9 @@ use tempfile::TempDir;
 use crate::cancel::Cancel;
 use crate::launch::{Launch, Running};
 use crate::pipeline::Call;
+use crate::settings::Gap;
 use crate::workspace::Workspace;
 
-/// The gap of a profile that hides tracked files: a command could get them from git anyway.
-const READ_GLOBS: &str = "read_globs";
 const SCRATCH_DIR: &str = "tmp";
 
 /// Set once this machine is known to hold every guarantee, so that no later call need ask.
@@ -80,9 +79,10 @@ pub fn gaps(call: &Call, needs: &[Need]) -> Result<Vec<String>> {
         gapless.0.fetch_or(report.missing.is_empty(), Ordering::Relaxed);
         gaps.extend(report.unaccepted.iter().map(Guarantee::to_string));
     }
-    if hides_tracked_files(call)? && !needs.contains(&Need::Access(Access::Gap(READ_GLOBS.into())))
+    if hides_tracked_files(call)?
+        && !needs.contains(&Need::Access(Access::Gap(Gap::READ_GLOBS.into())))
     {
-        gaps.push(READ_GLOBS.into());
+        gaps.push(Gap::READ_GLOBS.into());
     }
     Ok(gaps)
 }

@@ -98,6 +98,7 @@ struct Terminals(Mutex<HashMap<String, Arc<Handle>>>);
 
 struct Handle {
     stop: Trigger,
+    listener: thread::JoinHandle<()>,
     control: Mutex<Control>,
 }
 
@@ -291,8 +292,12 @@ impl Terminals {
         grant: &Grant,
         call: &Call,
     ) -> Result<String> {
-        if self.0.lock().len() >= MAX_OPEN {
-            let open: Vec<_> = self.0.lock().keys().cloned().collect();
+        let mut terminals = self.0.lock();
+        if terminals.len() >= MAX_OPEN {
+            terminals.retain(|_, terminal| !terminal.listener.is_finished());
+        }
+        if terminals.len() >= MAX_OPEN {
+            let open: Vec<_> = terminals.keys().cloned().collect();
             return Err(Error::new("too_many_terminals", format!("{MAX_OPEN} terminals are open"))
                 .with_hint(format!("close one of {}", open.join(", "))));
         }
@@ -321,8 +326,8 @@ impl Terminals {
             tool.record_end(&ended_id, &ended.clone().map(|(ending, _)| ending));
             drop((tool, tell.send(Heard::Ended(ended.into())), busy));
         };
-        thread::Builder::new().spawn(listen).context("a thread for the terminal")?;
-        self.0.lock().insert(id.clone(), Arc::new(Handle { stop, control: control.into() }));
+        let listener = thread::Builder::new().spawn(listen).context("a thread for the terminal")?;
+        terminals.insert(id.clone(), Arc::new(Handle { stop, listener, control: control.into() }));
         Ok(id)
     }
 }

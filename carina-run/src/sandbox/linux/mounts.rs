@@ -32,13 +32,14 @@ use crate::sys::confinement::restrict_mount;
 const SPARE: &str = "/run/carina";
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const VAR_TMP: &str = "/var/tmp";
 const LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
     ("/dev/ptmx", "pts/ptmx"),
-    ("/var/tmp", "/tmp"),
+    (VAR_TMP, "/tmp"),
 ];
 
 pub const INERT: MountAttrFlags =
@@ -203,6 +204,14 @@ fn plan<'a>(
             flags
         };
         steps.insert(path.into(), Step::Bind(path.into(), flags));
+    }
+    // With a granted path or the workspace below it, it has to be a folder.
+    if steps.keys().any(|path| path.parent().is_some_and(|parent| parent.starts_with(VAR_TMP))) {
+        steps.entry(VAR_TMP.into()).and_modify(|step| {
+            if matches!(step, Step::Link(_)) {
+                *step = Step::Temporary;
+            }
+        });
     }
     Ok(steps)
 }
