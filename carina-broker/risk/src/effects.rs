@@ -278,9 +278,9 @@ impl Ranker<'_> {
             self.parts.extend(inner.into_iter().filter(|part| part.risk >= 4));
             self.edits_files = edited;
         }
-        let rewrites = arguments
-            .iter()
-            .any(|word| matches!(&*word.text, "--fix" | "--write" | "-u" | "--updateSnapshot"));
+        let rewrites = arguments.iter().any(|word| {
+            matches!(&*word.text, "--fix" | "--write" | "-u" | "--update" | "--updateSnapshot")
+        });
         rules::task(name).max(if rewrites { Kind::Changes } else { Kind::Reads })
     }
 

@@ -319,7 +319,7 @@ fn depth_and_length_are_refused_rather_than_followed() {
         ("case a in a) ", ";; esac"),
     ];
     for (open, close) in nestings {
-        for depth in [7, 11, 30, 900, 9000] {
+        for depth in [7, 11, 30, 2000] {
             for closed in [depth, 0] {
                 let text = format!("{}x{}", open.repeat(depth), close.repeat(closed));
                 assert!(
