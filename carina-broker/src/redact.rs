@@ -34,13 +34,16 @@ pub fn looks_like_credential(text: &str) -> bool {
     text.len() >= 7 && CREDENTIAL.is_match(text)
 }
 
+fn names_secret(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
 /// The values of those variables whose names say that they are secret.
 pub fn secret_values(environment: &BTreeMap<String, String>) -> Vec<String> {
-    let secret =
-        |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word));
     let chosen = environment
         .iter()
-        .filter(|(name, value)| secret(name) && value.len() >= SHORTEST_GUESSED_VALUE);
+        .filter(|(name, value)| value.len() >= SHORTEST_GUESSED_VALUE && names_secret(name));
     chosen.map(|(_, value)| value.clone()).collect()
 }
 
@@ -54,8 +57,7 @@ pub fn values_in_file(text: &str) -> Vec<String> {
         let assigned =
             line.split_once(['=', ':']).filter(|(_, value)| !value.trim_matches('=').is_empty());
         let (name, value) = assigned.unwrap_or(("", line));
-        let named_secret = SECRET_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word));
-        let shortest = if named_secret { 3 } else { SHORTEST_GUESSED_VALUE };
+        let shortest = if names_secret(name) { 3 } else { SHORTEST_GUESSED_VALUE };
         let uncommented = value.split(" #").next().unwrap_or(value);
         let url_password = value
             .split_once('@')
