@@ -238,6 +238,15 @@ int main(void) { »5node_t *it = 0; »2EACH(it->next->»1next); return »3length
 }
 
 #[test]
+fn in_c_a_tag_is_no_variable_and_a_far_header_is_a_guess() {
+    let broker = indexed(
+        "//- fs/own.h\n#define SIZE 1\n//- fs/a.c\nint net;\n//- net/b.c\nstruct net *p = SIZE;\n",
+    );
+    let at = |column| definitions(&broker, json!({"path": "net/b.c", "line": 1, "column": column}));
+    assert_eq!((at(8), at(17)), (vec![], vec!["fs/own.h:1:name".to_owned()]));
+}
+
+#[test]
 fn cpp() {
     check("//- shape.h
 namespace geo {

@@ -84,6 +84,13 @@ fn references_follow_aliases_and_mark_guesses() {
 }
 
 #[test]
+fn a_required_name_is_one_reference() {
+    let broker =
+        indexed("//- a.js\nexports.f = () => 1;\n//- b.js\nvar f = require('./a').f;\nf();\n");
+    assert_eq!(references(&broker, "f"), ["b.js:1:resolved", "b.js:2:resolved"]);
+}
+
+#[test]
 fn impact_gives_depths_links_and_tests_and_keeps_guesses_apart() {
     let broker = indexed(APP);
     let impact = broker.output("code.impact", json!({"name": "connect"}));

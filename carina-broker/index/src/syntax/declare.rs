@@ -180,7 +180,8 @@ impl<'a> Analysis<'a> {
             return None;
         }
         let name = self.name(text);
-        let value_end = rule.value.first(tree, statement).map_or(0, |value| tree.node(value).end);
+        let value = rule.value.first(tree, statement);
+        let value_end = value.map_or(0, |value| tree.node(value).end);
         let owner = leaf.owner.or_else(|| rule.owner.first(tree, statement));
         let mut binding = Binding {
             name: leaf.node,
@@ -196,12 +197,13 @@ impl<'a> Analysis<'a> {
             },
             value: None,
         };
+        let is_beside_value = self.family == Family::Script
+            && !value.is_some_and(|value| tree.contains(value, leaf.node));
         let note = self.note(leaf.node);
         note.defines = !rule.has("default") || note.defines;
-        // Unless it comes `from` a module, the name of an import is a use too.
-        note.claimed |= !matches!(kind, Kind::Import | Kind::Impl)
-            || rule.from.is_given()
-            || !binding.steps.is_empty();
+        // In `use a::b`, the name of an import is a use too. In `const b = require(..).b` it is not.
+        note.claimed |=
+            !matches!(kind, Kind::Import | Kind::Impl) || rule.from.is_given() || is_beside_value;
         let local = scope.local && !rule.has("global");
         if kind != Kind::Parameter && !(kind == Kind::Variable && local) {
             let parent = self.parent_for(kind, rule, scope);
