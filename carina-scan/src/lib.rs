@@ -15,7 +15,7 @@ mod walk;
 pub use filter::FilterArgs;
 pub use language::language;
 pub use ordered::{Outlet, Output};
-pub use rules::{outside_reads, rule_sources, steers_walk};
+pub use rules::{IGNORE_FILES, outside_reads, rule_sources, steers_walk};
 pub use walk::{
     Entry, Event, Kind, Listing, Origin, Source, Visitor, Walk, WalkOptions, is_on_local_disk,
 };

@@ -166,9 +166,11 @@ fn exclude_file(repository: &Repository) -> PathBuf {
     repository.common_dir.join("info/exclude")
 }
 
+pub const IGNORE_FILES: [&str; 3] = [GITIGNORE, OWN_FILES[0], OWN_FILES[1]];
+
 /// Whether a folder's entry of this name bears on what a walk leaves out.
 pub fn steers_walk(name: &[u8]) -> bool {
-    OWN_FILES.into_iter().chain([GITIGNORE, GIT]).any(|known| known.as_bytes() == name)
+    IGNORE_FILES.into_iter().chain([GIT]).any(|known| known.as_bytes() == name)
 }
 
 /// What a walk of the canonical `root` would consult, beside the ignore files in the folders that

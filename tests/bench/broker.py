@@ -52,7 +52,7 @@ def read() -> list[Result]:
     files = sorted((tree / "fs").rglob("*.c"))
     file = next(file for file in files if 0 <= file.stat().st_size - FILE_BYTES < 1000)
     with scratch_state(tree), broker(tree) as ours, peer(tree) as theirs:
-        our_call = ours.prepared("read", {"path": str(file), "limit": 5000})
+        our_call = ours.prepared("read", {"path": str(file.relative_to(tree)), "limit": 5000})
         their_call = theirs.prepared("read_text_file", {"path": str(file)})
         require_equal("texts", our_call.text(), their_call.text())
         our_time, their_time = race(our_call, their_call)

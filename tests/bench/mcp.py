@@ -90,7 +90,9 @@ def broker(workspace: Path) -> Server:
 @contextmanager
 def scratch_state(workspace: Path) -> Iterator[Path]:
     """Gives the broker fresh state on the corpora's disk and no settings, and stops it after."""
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+    # The broker keeps no state inside its workspace.
+    inside = CACHE.is_relative_to(workspace)
+    with tempfile.TemporaryDirectory(dir=None if inside else CACHE) as scratch:
         variables = {"CARINA_STATE_DIR": f"{scratch}/state", "XDG_CONFIG_HOME": f"{scratch}/config"}
         before = os.environ.copy()
         os.environ.update(variables)

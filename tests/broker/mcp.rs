@@ -37,6 +37,8 @@ fn errors_tell_a_model_what_to_do_and_the_server_goes_on() {
     let broker = Broker::new("//- a.txt\na\n");
     let mut client = Mcp::start(&broker, &[]);
     client.write_line("not json");
+    client.write_line("{\"no\": \"request\"}");
+    assert_eq!(client.receive()["error"]["code"], -32600);
     let calls = [
         (
             "read",

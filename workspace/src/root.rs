@@ -62,7 +62,8 @@ impl Root {
         check_spelling(path)?;
         let mut at = self.path.clone();
         let mut ahead = Vec::new();
-        push_steps(&mut ahead, path);
+        // The root has no links in it, so that much of an absolute path need not be looked at.
+        push_steps(&mut ahead, path.strip_prefix(&self.path).unwrap_or(path));
         let mut links = 0;
         while let Some(step) = ahead.pop() {
             if step == ".." {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use carina_policy::Need;
 use carina_schemas::{Error, Result};
+use carina_workspace::secrets::looks_secret;
 use carina_workspace::{Visibility, VisibilityArgs};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -94,7 +95,9 @@ impl Secrets {
 }
 
 pub fn to_read(call: &Call, resolved: &Path) -> Result<Need> {
-    Ok(Need::Read { path: resolved.to_owned(), secret: Secrets::new(call)?.contains(resolved) })
+    let suspect = looks_secret(resolved.as_os_str().as_bytes()) || !call.kept_secrets.is_empty();
+    let secret = suspect && Secrets::new(call)?.contains(resolved);
+    Ok(Need::Read { path: resolved.to_owned(), secret })
 }
 
 /// Resolves a file or a folder that a walk starts from; the whole workspace by default.

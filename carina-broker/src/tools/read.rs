@@ -26,8 +26,7 @@ const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_FILE_BYTES: u64 = 4 << 30;
 /// The most that model providers accept.
 const MAX_IMAGE_BYTES: u64 = 5 << 20;
-/// As in git, a NUL this early makes a file binary.
-const SNIFFED_BYTES: usize = 8000;
+const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -105,7 +104,8 @@ impl Tool for Read {
                 .with_hint("use `search` on it"));
         }
         let hashed = Hashed { file, hash: Sha256::new() };
-        let mut source = BufReader::with_capacity(size.clamp(1, 1 << 18) as usize, hashed);
+        let mut source =
+            BufReader::with_capacity(size.clamp(1, CHUNK_BYTES as u64) as usize, hashed);
         let start = source.fill_buf().context(&name)?;
         let mut output = if start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff") {
             self.page(
@@ -119,7 +119,7 @@ impl Tool for Read {
                 image: Some(Image { mime_type: mime_type.into(), data: text::to_base64(&bytes) }),
                 ..Output::default()
             }
-        } else if memchr::memchr(0, &start[..start.len().min(SNIFFED_BYTES)]).is_some() {
+        } else if carina_scan::content::is_binary(start) {
             return Err(Error::new("binary_file", format!("{name} is binary ({size} bytes)"))
                 .with_hint("only text, and PNG, JPEG, GIF and WebP images of up to 5 MiB, can be read; `run` a program on it"));
         } else {
@@ -180,6 +180,7 @@ impl Read {
         let (mut kept, wanted) = (Vec::new(), budget + 1);
         let (mut newlines, mut columns_to_skip, mut ends_in_newline) =
             (0, self.start.column - 1, true);
+        let mut unchecked_bytes = 0;
         loop {
             let chunk = source.fill_buf().context(self.path.display())?;
             let Some(&last) = chunk.last() else { break };
@@ -198,7 +199,11 @@ impl Read {
             ends_in_newline = last == b'\n';
             let length = chunk.len();
             source.consume(length);
-            cancel.check()?;
+            unchecked_bytes += length;
+            if unchecked_bytes >= CHUNK_BYTES {
+                unchecked_bytes = 0;
+                cancel.check()?;
+            }
         }
         let end = page_end(&kept, lines, budget);
         let truncated = end < kept.len();

@@ -14,6 +14,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use carina_schemas::Result;
 
@@ -134,7 +135,7 @@ impl Tree {
         }
     }
 
-    /// A folder can change between being read and being watched, so it is read again after that.
+    /// A folder can change between being read and being watched, and is then read again.
     fn list(&mut self) -> Result<()> {
         for _ in 0..MAX_LISTINGS {
             self.rule_files = RuleFiles::find(
@@ -142,6 +143,7 @@ impl Tree {
                 self.watcher.iter().flat_map(Watcher::repositories),
                 &self.variables,
             );
+            let listed = SystemTime::now();
             let listing = listing::walk(&self.root, &self.variables)?;
             let files = BTreeSet::from_iter(listing.files);
             // With no list before it, this is the first, and no reader has anything to compare.
@@ -154,7 +156,7 @@ impl Tree {
             match self
                 .watcher
                 .as_mut()
-                .map(|watcher| watcher.watch_only(&self.root, listing.folders))
+                .map(|watcher| watcher.watch_only(&self.root, listing.folders, listed))
             {
                 Some(Some(0)) => {
                     self.needs_listing = false;

@@ -1,7 +1,9 @@
 //! inotify, with one watch for each folder that the walk enters.
 
 use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
@@ -11,6 +13,9 @@ use crate::{RelativePath, as_path};
 /// A write through a mapping raises nothing until the mapping goes, and then `IN_CLOSE_WRITE`.
 const CONTENT: Flags = Flags::IN_MODIFY.union(Flags::IN_CLOSE_WRITE).union(Flags::IN_ATTRIB);
 const NAMING: Flags = Flags::IN_CREATE.union(Flags::IN_DELETE).union(Flags::IN_MOVE);
+
+/// A file's times come from a coarser clock, on some file systems in whole seconds.
+const CLOCK_SLACK_SECONDS: i64 = 2;
 
 /// Ordered, so that the weightiest of several about one path is their maximum.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,10 +72,16 @@ impl Watcher {
         }
     }
 
-    /// Watches these folders and no others. Returns how many are new, or `None` if some change
-    /// would go unreported: the watches have run out, or the file system is remote.
-    pub fn watch_only(&mut self, root: &Path, prefixes: Vec<RelativePath>) -> Option<usize> {
-        let (mut before, mut new) = (std::mem::take(&mut self.folders), 0);
+    /// Watches these folders, which were read from the time `listed` on, and no others. Returns how
+    /// many may have changed before their watch began, or `None` if some change would go unreported:
+    /// the watches have run out, or the file system is remote.
+    pub fn watch_only(
+        &mut self,
+        root: &Path,
+        prefixes: Vec<RelativePath>,
+        listed: SystemTime,
+    ) -> Option<usize> {
+        let (mut before, mut doubtful) = (std::mem::take(&mut self.folders), 0);
         for prefix in prefixes {
             let path = root.join(as_path(&prefix));
             let watch = match self.inotify.add_watch(&path, CONTENT | NAMING | Flags::IN_ONLYDIR) {
@@ -80,7 +91,9 @@ impl Watcher {
             };
             let folder = Folder { prefix, is_repository: path.join(".git").exists() };
             if before.remove(&watch).is_none_or(|known| known != folder) {
-                new += 1;
+                // A nested repository's own rules were not being followed either.
+                let is_nested = folder.is_repository && !folder.prefix.is_empty();
+                doubtful += usize::from(is_nested || changed_since(&path, listed));
                 carina_scan::is_on_local_disk(&path).then_some(())?;
             }
             // One folder mounted in two places has one watch, whose events fit only one of them.
@@ -90,7 +103,7 @@ impl Watcher {
             // The watch of a deleted folder has gone by itself.
             let _ = self.inotify.rm_watch(watch);
         }
-        Some(new)
+        Some(doubtful)
     }
 
     pub fn repositories(&self) -> impl Iterator<Item = PathBuf> {
@@ -99,4 +112,13 @@ impl Watcher {
             .filter(|folder| folder.is_repository)
             .map(|folder| as_path(&folder.prefix).to_owned())
     }
+}
+
+/// Whether the folder's entries, or one of its ignore files, may have changed since `time`.
+fn changed_since(folder: &Path, time: SystemTime) -> bool {
+    let seconds = time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+    let changed = |path: &Path| {
+        path.metadata().is_ok_and(|about| about.ctime() >= seconds - CLOCK_SLACK_SECONDS)
+    };
+    changed(folder) || carina_scan::IGNORE_FILES.iter().any(|name| changed(&folder.join(name)))
 }
