@@ -2,5 +2,6 @@
 #![allow(unsafe_code)]
 
 pub mod confinement;
+pub mod names;
 pub mod process;
 pub mod signals;

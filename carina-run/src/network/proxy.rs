@@ -1,7 +1,7 @@
 //! The HTTP proxy: decides, reports the decision, and connects to the very address that it judged.
 
 use std::io::{self, BufReader, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use super::relay;
 use super::upstream::Upstream;
 use crate::environment::Environment;
 use crate::report::Reporter;
+use crate::sys::names;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -120,7 +121,7 @@ impl Proxy {
                 remedy: host.to_string(),
             });
         }
-        let resolved = (host.to_string(), port).to_socket_addrs().into_iter().flatten();
+        let resolved = names::resolve(&host.to_string(), port).into_iter().flatten();
         let (admitted, private): (Vec<_>, Vec<_>) =
             resolved.partition(|address| self.allowed.admits(host, address.ip(), port));
         match private.first() {

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{self, BufReader, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 
 use carina_schemas::text::to_base64;
 use percent_encoding::percent_decode_str;
@@ -45,7 +45,7 @@ impl Upstream {
     }
 
     pub fn connect(&self) -> io::Result<TcpStream> {
-        proxy::connect((self.host.as_str(), self.port).to_socket_addrs()?)
+        proxy::connect(crate::sys::names::resolve(&self.host, self.port)?)
     }
 
     pub fn tunnel(&self, target: &str) -> io::Result<TcpStream> {
