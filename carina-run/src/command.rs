@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -12,6 +12,7 @@ use carina_schemas::run::{Options, Record, Stream};
 use carina_schemas::{Context, Result};
 use clap::{ArgGroup, Parser};
 use nix::poll::PollFlags;
+use rustix::buffer::spare_capacity;
 
 use crate::lines::Lines;
 use crate::report::{self, Reporter};
@@ -140,7 +141,7 @@ struct Source {
 /// Returns once the tree has ended and its pipes are empty. A slow reader slows the command down,
 /// which is what bounds the memory.
 fn pump(tree: &mut Tree, sources: &mut [Source; 2], format: Format) -> Result<()> {
-    let mut buffer = vec![0; READ_SIZE];
+    let mut buffer = Vec::with_capacity(READ_SIZE);
     let mut records = Vec::new();
     let mut enlarged = false;
     loop {
@@ -151,11 +152,13 @@ fn pump(tree: &mut Tree, sources: &mut [Source; 2], format: Format) -> Result<()
         let done = ended && ready == [false; 2];
         for (source, ready) in sources.iter_mut().zip(ready) {
             if let Some(pipe) = source.pipe.as_mut().filter(|_| ready) {
-                let length = pipe.read(&mut buffer).context("the command's output")?;
+                buffer.clear();
+                let length = rustix::io::read(&pipe, spare_capacity(&mut buffer))
+                    .context("the command's output")?;
                 if length == READ_SIZE && !std::mem::replace(&mut enlarged, true) {
                     let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), LARGE_PIPE);
                 }
-                let bytes = tree.admit(&buffer[..length]);
+                let bytes = tree.admit(&buffer);
                 match (format, source.stream) {
                     (Format::Json, _) => source.lines.push(bytes, &mut records),
                     (Format::Text, Stream::Stdout) => report::write(bytes)?,

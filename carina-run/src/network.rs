@@ -8,7 +8,7 @@ mod upstream;
 
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -36,6 +36,9 @@ pub struct Network {
     /// The host's port, and the sandbox's.
     pub published: Vec<(u16, u16)>,
     host_listeners: Vec<(TcpListener, u16)>,
+    allows_hosts: bool,
+    /// A proxy that can only refuse is seldom asked, and gets its thread when it is.
+    idle_proxy: Option<TcpListener>,
 }
 
 impl Network {
@@ -58,6 +61,8 @@ impl Network {
             forwarded_sockets: sockets.into_iter().map(Into::into).collect(),
             published: options.publish.iter().map(pair).collect::<Result<_>>()?,
             host_listeners: Vec::new(),
+            allows_hosts: !options.allow_host.is_empty(),
+            idle_proxy: None,
         })
     }
 
@@ -94,11 +99,15 @@ impl Network {
     /// Serves every listener on threads, which end with the process.
     pub fn serve(&mut self, inner: impl Iterator<Item = (u16, OwnedFd)>, dial: Channel) {
         for (port, listener) in inner {
-            let proxy = Arc::clone(&self.proxy);
-            accept(listener.into(), move |client| match port {
-                PROXY => proxy.serve(client),
-                port => relay(&client, &client, &connect_loopback(port)?),
-            });
+            match port {
+                PROXY => self.idle_proxy = Some(listener.into()),
+                port => accept(listener.into(), move |client| {
+                    relay(&client, &client, &connect_loopback(port)?)
+                }),
+            }
+        }
+        if self.allows_hosts {
+            self.wake_proxy();
         }
         let dial = Arc::new(Mutex::new(dial));
         for (listener, port) in self.host_listeners.drain(..) {
@@ -110,6 +119,18 @@ impl Network {
                 });
                 relay(&client, &client, &answer.ok_or(io::ErrorKind::ConnectionRefused)?.into())
             });
+        }
+    }
+
+    /// Becomes readable when [`Self::wake_proxy`] is due.
+    pub fn idle_proxy(&self) -> Option<BorrowedFd<'_>> {
+        self.idle_proxy.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn wake_proxy(&mut self) {
+        if let Some(listener) = self.idle_proxy.take() {
+            let proxy = Arc::clone(&self.proxy);
+            accept(listener, move |client| proxy.serve(client));
         }
     }
 

@@ -48,7 +48,7 @@ pub struct Sandbox<'a> {
     caches: Vec<Cache>,
     /// Missing if nothing of the workspace is in view.
     guard: Option<Guard>,
-    network: Network,
+    pub network: Network,
     /// The network namespace of `--join-network`.
     joined: Option<OwnedFd>,
     /// HOME and TMPDIR, where there is no private file system to hold them.

@@ -118,12 +118,17 @@ impl<'a> Tree<'a> {
         let mut all = interests.to_vec();
         all.push(Some((stdout.as_fd(), PollFlags::empty())));
         all.push((!self.has_ended()).then(|| (self.channel.as_fd(), PollFlags::POLLIN)));
+        let proxy = self.sandbox.as_ref().and_then(|sandbox| sandbox.network.idle_proxy());
+        all.push(proxy.map(|listener| (listener, PollFlags::POLLIN)));
         let events = ready(&all, if self.has_ended() { Some(Instant::now()) } else { deadline })?;
         if !events[N].is_empty() {
             return Err(Error::io("output", Errno::EPIPE));
         }
         if !events[N + 1].is_empty() {
             self.ending = Some(self.last_word());
+        }
+        if let Some(sandbox) = self.sandbox.as_mut().filter(|_| !events[N + 2].is_empty()) {
+            sandbox.network.wake_proxy();
         }
         Ok(std::array::from_fn(|index| events[index]))
     }

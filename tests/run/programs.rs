@@ -188,3 +188,27 @@ print(os.isatty(os.openpty()[1]))
 ";
     on_namespaces(tree, |machine| assert_eq!(machine.works(&[], "python3 listen.py"), "True\n"));
 }
+
+#[test]
+fn caches_show_nothing_else_of_home_wherever_they_lie() {
+    on_namespaces("", |machine| {
+        machine.host_sh(
+            "cd; mkdir -p .npm .cache/pip .cache/other ../disk; ln -s ../disk .m2
+            for cache in .npm .cache/pip .cache/other .m2 .; do echo host > $cache/old; done",
+        );
+        let caches = "for cache in .npm .cache/pip .m2; do";
+        machine.works(&[], &format!("{caches} echo own > ~/$cache/new; done"));
+        let both = machine.works(&[], &format!("{caches} cat ~/$cache/old ~/$cache/new; done"));
+        assert_eq!(both, "host\nown\n".repeat(3));
+        for hidden in ["old", ".npm/../old", ".cache/pip/../other/old"] {
+            machine.fails(&[], &format!("cat ~/{hidden}"));
+        }
+        assert_eq!(machine.host_sh("find -L ~ -path '*/carina' -prune -o -name new -print"), "");
+
+        // The first layout kept each cache's changes under a name of its own.
+        let state = carina_workspace::state::workspace_dir_in(&machine.state, &machine.root);
+        let overlays = state.join("sandbox/overlays");
+        machine.host_sh(&format!("cd {}; mv home/.cache/pip cache-pip", overlays.display()));
+        assert_eq!(machine.works(&[], "cat ~/.cache/pip/new"), "own\n");
+    });
+}

@@ -5,6 +5,7 @@ mod git;
 mod indexes;
 mod listing;
 mod quarantine;
+mod remembered;
 mod secrets;
 
 use std::collections::{BTreeMap, HashSet};

@@ -2,14 +2,15 @@
 
 mod covers;
 mod fork;
-mod mounts;
+mod layout;
+mod mount;
 mod namespaces;
 mod overlays;
 mod plain_home;
+mod root;
 mod rules;
 mod seccomp;
 
-use std::fs::File;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub use crate::sys::confinement::landlock_abi;
 use crate::tree::channel::Channel;
 pub use fork::{Layers, hold_fork};
 pub use namespaces::{UNAVAILABLE, hold_network, join_network};
+use overlays::Overlays;
 use plain_home::PlainHome;
 
 /// The versions of Landlock that brought each feature.
@@ -48,8 +50,7 @@ pub struct Inside<'a> {
     listeners: Vec<(u16, TcpListener)>,
     rules: Option<RulesetCreated>,
     home: Option<PlainHome<'a>>,
-    /// Keeps other commands out of the overlays' work folders.
-    _slot: Option<File>,
+    overlays: Overlays<'a>,
 }
 
 pub fn fork(sandbox: &Sandbox, channel: &Channel, keeper: impl FnOnce()) -> Result<Pid> {
@@ -70,19 +71,24 @@ pub fn enter<'a>(
         listeners: Vec::new(),
         rules: None,
         home: None,
-        _slot: None,
+        overlays: Overlays::new(sandbox),
     };
     let Sandbox { options, network, .. } = sandbox;
+    // The keeper filters itself too, so that the command inherits a filter that is already compiled.
+    let program = seccomp::filter(sandbox);
+    let filter = || sys::confinement::install_filter(&program).context("seccomp");
     if sandbox.report.backend == Backend::Namespaces {
-        let mount = || mounts::build(sandbox, environment, &mut inside.notes);
-        inside._slot = namespaces::enter(sandbox, tool, mount)?;
-        covers::apply(&sandbox.view)?;
+        namespaces::enter(sandbox, tool, filter, || {
+            layout::build(sandbox, environment, &mut inside.overlays, &mut inside.notes)?;
+            covers::apply(&sandbox.view)
+        })?;
         if !options.open_network {
             inside.listeners = network.open_forwards(&mut inside.notes);
             // With no host allowed it is still there, to name the host that it refuses.
             inside.listeners.push(network.open_proxy(environment)?);
         }
     } else {
+        filter()?;
         inside.home = Some(PlainHome::new(sandbox, environment)?);
         if !options.allow_host.is_empty() {
             inside.listeners.push(network.open_proxy(environment)?);
@@ -97,12 +103,10 @@ pub fn enter<'a>(
 impl Inside<'_> {
     /// In the command's process, just before exec. There is no way back from here.
     pub fn confine(&mut self) -> Result<()> {
-        nix::sys::prctl::set_no_new_privs().context("no_new_privs")?;
         drop_capabilities().context("dropping capabilities")?;
         if let Some(rules) = self.rules.take() {
             rules.restrict_self().map_err(io::Error::other).context("Landlock")?;
         }
-        sys::confinement::install_filter(&seccomp::filter(self.sandbox)).context("seccomp")?;
         self.home.iter().for_each(|home| home.furnish(&mut self.notes));
         Ok(())
     }
@@ -110,6 +114,11 @@ impl Inside<'_> {
     /// What the tool needs from the keeper once the command has started.
     pub fn hand_over(&mut self) -> (Vec<String>, Vec<(u16, TcpListener)>) {
         (mem::take(&mut self.notes), mem::take(&mut self.listeners))
+    }
+
+    /// What can wait until the command runs.
+    pub fn tidy(&self) {
+        self.overlays.tidy();
     }
 
     pub fn has_covers(&self) -> bool {
@@ -143,8 +152,11 @@ pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
-/// False for a missing path too.
-pub fn has_no_links(path: &Path) -> bool {
-    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .is_ok()
+/// Fails if `path` is missing.
+pub fn has_links(path: &Path) -> io::Result<bool> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Err(rustix::io::Errno::LOOP) => Ok(true),
+        opened => Ok(opened.map(|_| false)?),
+    }
 }

@@ -1,5 +1,6 @@
 //! What a command can read without asking: the system, and the toolchains wherever they are.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::Path;
 
@@ -32,7 +33,8 @@ pub fn grant(view: &mut View, open_network: bool) {
     }
     let home = view.home.clone();
     IN_HOME.split(' ').for_each(|name| view.offer(&home.join(name)));
-    VARIABLES.split(' ').filter_map(env::var_os).for_each(|path| view.offer(path.as_ref()));
+    let named: BTreeSet<_> = VARIABLES.split(' ').filter_map(env::var_os).collect();
+    named.iter().for_each(|path| view.offer(path.as_ref()));
 
     for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
         if view.access(&folder) != Access::Hidden {

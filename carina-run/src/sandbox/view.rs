@@ -172,7 +172,7 @@ impl View {
 
     /// Where `path` leads, unless it is missing or sealed, or a command could have redirected it.
     pub fn trusted(&self, path: &Path) -> Option<(PathBuf, Links)> {
-        let (path, links) = (path.is_absolute() && path.exists()).then(|| resolve(path).ok())??;
+        let (path, links) = path.is_absolute().then(|| resolve(path).ok())??;
         (!self.is_sealed(&path) && !self.has_planted_link(&links)).then_some((path, links))
     }
 
@@ -288,6 +288,9 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, Links)> {
                 continue;
             }
             at.push(part);
+            if !matches!(part, Component::Normal(_)) {
+                continue;
+            }
             match fs::read_link(&at) {
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
                 Err(cause) => return Err(cause),
@@ -303,7 +306,7 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, Links)> {
     }
     // Most paths have none, which one call can tell.
     let is_plain = !path.components().any(|part| part == Component::ParentDir);
-    if is_plain && super::linux::has_no_links(path) {
+    if is_plain && !super::linux::has_links(path)? {
         return Ok((path.components().collect(), Links::new()));
     }
     let (mut at, mut links) = (PathBuf::new(), Links::new());
@@ -312,8 +315,9 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, Links)> {
 }
 
 fn resolve_existing_part(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
     let resolved = |above: &Path| {
-        Some(above.canonicalize().ok()?.iter().chain(path.strip_prefix(above).ok()?).collect())
+        Some(resolve(above).ok()?.0.iter().chain(path.strip_prefix(above).ok()?).collect())
     };
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
+    path.ancestors().find_map(resolved).unwrap_or(path)
 }

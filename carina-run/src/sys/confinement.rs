@@ -53,12 +53,16 @@ pub fn raise_loopback() -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
 }
 
-/// Filters this process's system calls, and those of all its descendants.
+/// Filters the system calls of all this process's threads and descendants, and keeps exec from giving
+/// any of them a privilege.
 pub fn install_filter(program: &[libc::sock_filter]) -> nix::Result<()> {
+    nix::sys::prctl::set_no_new_privs()?;
     let program =
         libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
     // Before Linux 5.16 a filter would otherwise turn on mitigations that slow every build.
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW
+        | libc::SECCOMP_FILTER_FLAG_TSYNC
+        | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
     // SAFETY: the kernel copies `len` instructions from `filter`, and writes nothing.
     let done =
         unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };

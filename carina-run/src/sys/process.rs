@@ -11,7 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use carina_schemas::{Context, Error, Result};
 use nix::errno::Errno;
 use nix::sched::{self, CloneFlags};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recv, recvmsg};
 use nix::unistd::{self, Pid};
 
 /// The most that one message can carry, by unix(7).
@@ -84,10 +84,12 @@ pub fn close_all_but(mut keep: Vec<RawFd>) -> nix::Result<()> {
     Ok(())
 }
 
-/// Receives one message into `buffer`. Returns its length, and the descriptors that came with it.
-pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
+/// Receives one message, and the descriptors that came with it.
+pub fn receive(socket: BorrowedFd) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let whole_length = MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
+    let mut bytes = vec![0; recv(socket.as_raw_fd(), &mut [], whole_length)?];
     let mut space = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
-    let mut slices = [IoSliceMut::new(buffer)];
+    let mut slices = [IoSliceMut::new(&mut bytes)];
     let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut space), flags)?;
     let mut descriptors = Vec::new();
@@ -97,5 +99,5 @@ pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec
             descriptors.extend(numbers.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
         }
     }
-    Ok((message.bytes, descriptors))
+    Ok((bytes, descriptors))
 }

@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys;
 
-const MAX_MESSAGE: usize = 32 << 10;
-
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     /// To the keeper: its user namespace has its ids.
@@ -75,15 +73,14 @@ impl Channel {
 
     /// None once the peer has gone.
     pub fn receive(&self) -> Option<(Message, Vec<OwnedFd>)> {
-        let mut buffer = vec![0; MAX_MESSAGE];
-        let (length, descriptors) = loop {
-            match sys::process::receive(self.as_fd(), &mut buffer) {
+        let (message, descriptors) = loop {
+            match sys::process::receive(self.as_fd()) {
                 // A peer that left orders unread resets the socket, ahead of its last message.
                 Err(Errno::EINTR | Errno::ECONNRESET) => {}
                 other => break other.ok()?,
             }
         };
-        match &buffer[..length] {
+        match &message[..] {
             // All that a signal handler can safely write.
             [signal] => Some((Message::Signal((*signal).into()), descriptors)),
             json => Some((serde_json::from_slice(json).ok()?, descriptors)),

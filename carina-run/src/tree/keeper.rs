@@ -72,6 +72,7 @@ impl Keeper<'_> {
             listeners.iter().map(|(port, l)| (*port, l.as_fd())).unzip();
         self.tool.send(&Message::Started { notes, ports }, &sockets);
         drop(listeners);
+        inside.iter().for_each(Inside::tidy);
 
         let watch =
             Watch { keeper: self, main, status: None, stopped: None, steps: VecDeque::new() };

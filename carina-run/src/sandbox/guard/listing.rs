@@ -1,18 +1,12 @@
 //! Finds the few names that matter in a workspace, without reading every folder for every command.
-//!
-//! A folder's change time moves whenever a name in it does, and cannot be set. So each folder's
-//! notable names are remembered with that time, and an unchanged folder costs one `stat`.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use carina_schemas::run::SandboxOptions;
@@ -20,18 +14,15 @@ use carina_schemas::{Context, Result};
 use carina_workspace::Globs;
 use carina_workspace::protected::is_protected;
 use carina_workspace::secrets::looks_secret;
-use nix::fcntl::{self, AtFlags, OFlag};
-use nix::sys::stat::{Mode, fstatat};
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
 
+use super::remembered::{Folder, HEADER, Remembered, version};
 use super::replace;
 
-/// The rules that chose the names belong to the format.
-const HEADER: &str = concat!("carina-listing 1 ", env!("CARGO_PKG_VERSION"), "\n");
 /// A smaller workspace is read faster than its listing would be.
 const WORTH_REMEMBERING: usize = 32;
-const THREADS: usize = 4;
-const FOLDERS_PER_THREAD: usize = 500;
 /// A change within the same tick of a file system's clock would leave the time as it was.
 const CLOCK_TICK_SECONDS: i64 = 2;
 /// Below a folder whose path is this long, files could not be named to the kernel.
@@ -82,17 +73,6 @@ pub struct Lister {
     protect: Option<Globs>,
 }
 
-/// A folder's change time, in seconds and nanoseconds, and its inode.
-type Version = [[u8; 8]; 3];
-
-/// As it is remembered.
-#[derive(Clone, Copy)]
-struct Folder<'a> {
-    path: &'a [u8],
-    version: Version,
-    names: &'a [u8],
-}
-
 impl Lister {
     pub fn new(workspace: &Path, state: &Path, options: &SandboxOptions) -> Result<Self> {
         let globs = |globs: &[String]| (!globs.is_empty()).then(|| Globs::new(globs)).transpose();
@@ -117,7 +97,7 @@ impl Lister {
         let root =
             fcntl::open(&self.workspace, flags, Mode::empty()).context(self.workspace.display())?;
         let old = fs::read(&self.file).unwrap_or_default();
-        let unchanged = unchanged(&root, &parse(&old).unwrap_or_default());
+        let mut remembered = Remembered::check(&old, &root);
         let settled =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64)
                 - CLOCK_TICK_SECONDS;
@@ -127,9 +107,10 @@ impl Lister {
 
         let mut pending = vec![PathBuf::new()];
         while let Some(folder) = pending.pop() {
-            let known = unchanged.get(folder.as_os_str().as_bytes());
+            let path = folder.as_os_str().as_bytes();
+            let known = remembered.unchanged(path);
             let Some(version) =
-                known.map(|known| known.version).or_else(|| version(&root, &folder))
+                known.map(|known| *known.version).or_else(|| version(&root, &folder))
             else {
                 continue;
             };
@@ -155,10 +136,7 @@ impl Lister {
             };
             if i64::from_le_bytes(version[0]) < settled {
                 folders += 1;
-                for field in [folder.as_os_str().as_bytes(), version.as_flattened(), names] {
-                    new.extend((field.len() as u32).to_le_bytes());
-                    new.extend(field);
-                }
+                Folder { path, version: &version, names }.append_to(&mut new);
             }
             for entry in names.split(|&byte| byte == 0) {
                 if let [notes, name @ ..] = entry {
@@ -249,50 +227,4 @@ fn is_built_in(path: &Path, is_folder: bool) -> bool {
         None if is_folder => is_protected(&path.join("_")),
         None => is_protected(path),
     }
-}
-
-fn version(root: &OwnedFd, folder: &Path) -> Option<Version> {
-    let about =
-        fstatat(root, folder, AtFlags::AT_SYMLINK_NOFOLLOW | AtFlags::AT_EMPTY_PATH).ok()?;
-    Some([
-        about.st_ctime.to_le_bytes(),
-        about.st_ctime_nsec.to_le_bytes(),
-        about.st_ino.to_le_bytes(),
-    ])
-}
-
-/// Those of `folders` that are still as they were, by path.
-fn unchanged<'a>(root: &OwnedFd, folders: &[Folder<'a>]) -> HashMap<&'a [u8], Folder<'a>> {
-    let check = |share: &[Folder<'a>]| {
-        let is_current = |folder: &&Folder| {
-            version(root, OsStr::from_bytes(folder.path).as_ref()) == Some(folder.version)
-        };
-        Vec::from_iter(share.iter().filter(is_current).map(|folder| (folder.path, *folder)))
-    };
-    let mut shares = folders.chunks(folders.len().div_ceil(THREADS).max(FOLDERS_PER_THREAD));
-    let own = shares.next().unwrap_or_default();
-    let mut current = HashMap::with_capacity(folders.len());
-    thread::scope(|scope| {
-        // A share that gets no thread counts as changed, and is read again.
-        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || check(share)).ok();
-        let others: Vec<_> = shares.filter_map(spawn).collect();
-        current.extend(check(own));
-        current.extend(others.into_iter().flat_map(|thread| thread.join().unwrap_or_default()));
-    });
-    current
-}
-
-/// None for another format, or a damaged file.
-fn parse(file: &[u8]) -> Option<Vec<Folder<'_>>> {
-    fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-        let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-        rest.split_off(..length as usize)
-    }
-    let mut rest = file.strip_prefix(HEADER.as_bytes())?;
-    let mut folders = Vec::new();
-    while !rest.is_empty() {
-        let (path, version, names) = (field(&mut rest)?, field(&mut rest)?, field(&mut rest)?);
-        folders.push(Folder { path, version: version.as_chunks().0.try_into().ok()?, names });
-    }
-    Some(folders)
 }

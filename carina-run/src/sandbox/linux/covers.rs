@@ -7,7 +7,7 @@ use std::path::Path;
 use carina_schemas::{Context, Result};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 
-use super::mounts::{INERT, READ_ONLY, attach, copy_mount, is_folder, new_mount};
+use super::mount::{INERT, READ_ONLY, attach, copy_mount, is_folder, new_mount};
 use super::open_without_links;
 use crate::sandbox::view::{Access, View};
 

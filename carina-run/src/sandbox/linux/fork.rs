@@ -9,7 +9,7 @@ use carina_schemas::{Context, Error, Result};
 use nix::sched::CloneFlags;
 use rustix::mount::{self, MountPropagationFlags};
 
-use super::mounts::{INERT, attach, copy_mount};
+use super::mount::{INERT, attach, copy_mount};
 use super::namespaces::{Holder, unavailable};
 use super::open_without_links;
 
@@ -47,5 +47,5 @@ fn overlay(workspace: &Path, folder: &Path) -> io::Result<OwnedFd> {
     let layers = [File::open(workspace)?, made("upper")?, made("work")?];
     // The top of the overlay has the mode of its upper layer.
     layers[1].set_permissions(layers[0].metadata()?.permissions())?;
-    super::overlays::stack(&layers)
+    super::overlays::stack(layers.each_ref())
 }

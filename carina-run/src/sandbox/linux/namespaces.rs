@@ -52,44 +52,45 @@ fn fork_mapped(namespaces: CloneFlags, channel: &Channel, child: impl FnOnce()) 
 fn map_ids(child: Pid) -> io::Result<()> {
     fs::write(format!("/proc/{child}/setgroups"), "deny")?;
     for (file, own) in [("uid_map", geteuid().as_raw()), ("gid_map", getegid().as_raw())] {
-        let write = |map: String| fs::write(format!("/proc/{child}/{file}"), map);
-        let all = || {
+        let write = |map: &str| fs::write(format!("/proc/{child}/{file}"), map);
+        // In a container, all ids may be fewer.
+        let known = |_| {
             let known = fs::read_to_string(format!("/proc/self/{file}"))?;
             let fields: Vec<_> = known.split_whitespace().collect();
-            write(
-                fields
-                    .chunks_exact(3)
-                    .map(|range| format!("{0} {0} {1}\n", range[0], range[2]))
-                    .collect(),
-            )
+            let same = |range: &[&str]| format!("{0} {0} {1}\n", range[0], range[2]);
+            write(&String::from_iter(fields.chunks_exact(3).map(same)))
         };
-        if !(geteuid().is_root() && all().is_ok()) {
-            write(format!("{own} {own} 1"))?;
+        if !(geteuid().is_root() && write("0 0 4294967295").or_else(known).is_ok()) {
+            write(&format!("{own} {own} 1"))?;
         }
     }
     Ok(())
 }
 
-/// In the keeper: enters the sandbox's network, and runs `mount` once the ids are mapped.
-pub fn enter<T>(sandbox: &Sandbox, tool: &Channel, mount: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mount = || {
-        tool.receive()
-            .ok_or_else(|| Error::new("io_error", "the tool has gone"))
-            .and_then(|_| mount())
-    };
-    let join = |network: &OwnedFd| {
-        setns(network, CloneFlags::CLONE_NEWNET).context("entering the network")
-    };
-    if let Some(network) = &sandbox.joined {
-        return join(network).and_then(|()| mount());
-    } else if sandbox.options.open_network {
-        return mount();
+/// In the keeper: enters the sandbox's network, and runs `mount` once the ids are mapped. Making a
+/// network takes as long as all the mounts, so a second thread does that, and `meanwhile` too.
+pub fn enter(
+    sandbox: &Sandbox,
+    tool: &Channel,
+    meanwhile: impl FnOnce() -> Result<()> + Send,
+    mount: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let needs_network = sandbox.joined.is_none() && !sandbox.options.open_network;
+    let made = thread::scope(|scope| {
+        let beside = || {
+            let made = needs_network.then(make_network).transpose()?;
+            meanwhile().map(|()| made)
+        };
+        let helper = thread::Builder::new().spawn_scoped(scope, beside).context("a thread")?;
+        let mapped = tool.receive().ok_or_else(|| Error::new("io_error", "the tool has gone"));
+        let mounted = mapped.and_then(|_| mount());
+        let made = helper.join().expect("it does not panic")?;
+        mounted.map(|()| made)
+    })?;
+    match made.as_ref().or(sandbox.joined.as_ref()) {
+        Some(network) => setns(network, CloneFlags::CLONE_NEWNET).context("entering the network"),
+        None => Ok(()),
     }
-    // Making a network is the slowest step, and a thread can have one of its own.
-    let maker = thread::Builder::new().spawn(make_network).context("starting a thread")?;
-    let mounted = mount();
-    join(&maker.join().expect("it does not panic")?)?;
-    mounted
 }
 
 /// Moves this thread into a new network namespace, and returns that.

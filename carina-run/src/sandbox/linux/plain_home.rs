@@ -8,7 +8,7 @@ use std::{fs, io};
 use carina_schemas::{Context, Result};
 use carina_workspace::state::create_private;
 
-use super::mounts::own_caches;
+use super::layout::own_caches;
 use crate::environment::Environment;
 use crate::sandbox::view::Access;
 use crate::sandbox::{Sandbox, settings};

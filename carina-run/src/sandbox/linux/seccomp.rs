@@ -40,7 +40,8 @@ const ALWAYS: &[Rule] = &[
     // A new user namespace would bring back every capability.
     Rule(libc::SYS_clone, &[AnyBit(0, libc::CLONE_NEWUSER)], EPERM),
     Rule(libc::SYS_unshare, &[AnyBit(0, libc::CLONE_NEWUSER)], EPERM),
-    Rule(libc::SYS_setns, &[], EPERM),
+    // The keeper enters a network, which takes a capability that no command has.
+    Rule(libc::SYS_setns, &[Not(1, libc::CLONE_NEWNET)], EPERM),
     // Typing into a terminal, for the shell outside to read.
     Rule(libc::SYS_ioctl, &[Is(1, libc::TIOCSTI as c_int)], EPERM),
     Rule(libc::SYS_ioctl, &[Is(1, libc::TIOCLINUX as c_int)], EPERM),

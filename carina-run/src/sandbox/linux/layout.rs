@@ -1,35 +1,22 @@
 //! The file system of the `namespaces` back end: an empty root, with only what was granted in it.
-//!
-//! Until the last step absolute paths still name the host's files, while the new root is reached
-//! through its descriptor. No mount point is ever reached through a link.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::fs;
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use carina_schemas::{Context, Result};
-use rustix::fs::{
-    CWD, FileType, Mode, OFlags, ResolveFlags, mkdirat, mknodat, openat, openat2, symlinkat,
-};
-use rustix::io::Errno;
-use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
-};
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, mount_change};
 
+use super::mount::{INERT, READ_ONLY, new_mount};
 use super::namespaces::unavailable;
-use super::open_without_links;
 use super::overlays::Overlays;
+use super::root::{Root, SPARE};
 use crate::environment::Environment;
 use crate::sandbox::caches::Cache;
 use crate::sandbox::view::Access;
 use crate::sandbox::{Sandbox, settings};
-use crate::sys::confinement::restrict_mount;
 
-/// Where the sandbox keeps files of its own.
-const SPARE: &str = "/run/carina";
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const VAR_TMP: &str = "/var/tmp";
@@ -42,9 +29,6 @@ const LINKS: &[(&str, &str)] = &[
     (VAR_TMP, "/tmp"),
 ];
 
-pub const INERT: MountAttrFlags =
-    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-pub const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 /// A device can be written on a read-only mount, but its mode cannot be changed.
 const DEVICE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
@@ -59,40 +43,38 @@ enum Step<'a> {
     File(Vec<u8>),
 }
 
-/// Leaves this process in the new root. Returns the lock that the overlays need held.
+/// Leaves this process in the new root.
 pub fn build(
     sandbox: &Sandbox,
     environment: &mut Environment,
+    overlays: &mut Overlays,
     notes: &mut Vec<String>,
-) -> Result<Option<File>> {
+) -> Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    mount::mount_change("/", private).map_err(unavailable("making mounts private"))?;
-    let root = Root::new().map_err(unavailable("mounting a root"))?;
+    mount_change("/", private).map_err(unavailable("making mounts private"))?;
+    let mut root = Root::new().map_err(unavailable("mounting a root"))?;
     // Root could write to /proc/sys with no capability at all.
     let proc = new_mount("proc", &[], READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOEXEC);
-    proc.and_then(|proc| root.attach(&proc, "/proc".as_ref(), true))
+    proc.and_then(|proc| root.attach_folder("/proc".as_ref(), proc))
         .map_err(unavailable("mounting /proc"))?;
 
-    let mut overlays = Overlays::new(&sandbox.state);
-    let mut home = None;
     for (path, step) in plan(sandbox, environment)? {
         let done = match step {
-            Step::Bind(source, flags) => root.bind(&source, &path, flags),
+            Step::Bind(source, flags) => root.bind(&path, &source, flags),
             Step::Temporary => {
-                new_mount("tmpfs", &[], INERT).and_then(|new| root.attach(&new, &path, true))
+                new_mount("tmpfs", &[], INERT).and_then(|new| root.attach_folder(&path, new))
             }
-            Step::Home => new_mount("tmpfs", &[("mode", "755".as_ref())], INERT)
-                .and_then(|new| root.attach(home.insert(new), &path, true)),
+            Step::Home => root.attach_empty(&path),
             Step::Terminals => {
                 new_mount("devpts", &[("ptmxmode", "666".as_ref())], MountAttrFlags::empty())
-                    .and_then(|new| root.attach(&new, &path, true))
+                    .and_then(|new| root.attach_folder(&path, new))
             }
             Step::File(content) => root.write(&path, &content),
             // Where a link cannot be made, the host's own is already in view.
             Step::Link(target) => root.link(&path, &target).or(Ok(())),
             Step::Overlay(cache) => {
                 if let Err(cause) =
-                    overlays.mount(cache).and_then(|new| root.attach(&new, &path, true))
+                    overlays.mount(cache).and_then(|new| root.attach_folder(&path, new))
                 {
                     notes.push(format!(
                         "{} starts empty, since the host's cannot be overlaid: {cause}",
@@ -100,18 +82,15 @@ pub fn build(
                     ));
                     let own = cache.own_copy(&own_caches(sandbox));
                     let _ =
-                        make_own_copy(sandbox, cache).and_then(|()| root.bind(&own, &path, INERT));
+                        make_own_copy(sandbox, cache).and_then(|()| root.bind(&path, &own, INERT));
                 }
                 Ok(())
             }
         };
         done.context(format_args!("mounting {}", path.display()))?;
     }
-    for mount in home.iter().chain([&root.0]) {
-        restrict_mount(mount.as_fd(), READ_ONLY, false).context("making the root read-only")?;
-    }
-    root.pivot().map_err(unavailable("pivot_root"))?;
-    Ok(overlays.into_lock())
+    root.seal().context("making the root read-only")?;
+    root.enter().map_err(unavailable("pivot_root"))
 }
 
 /// The folder that is `~/.cache` to this workspace's commands.
@@ -214,112 +193,4 @@ fn plan<'a>(
         });
     }
     Ok(steps)
-}
-
-struct Root(OwnedFd);
-
-impl Root {
-    fn new() -> io::Result<Self> {
-        let root = new_mount("tmpfs", &[("mode", "755".as_ref())], INERT)?;
-        mount::move_mount(&root, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        Ok(Self(root))
-    }
-
-    /// Opens `path` in the new root, and makes it first if it is missing.
-    fn place(&self, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
-        let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
-        let open =
-            || openat2(&self.0, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
-        match open() {
-            Err(Errno::NOENT) => {}
-            other => return Ok(other?),
-        }
-        let (folder, name) = self.folder_of(path)?;
-        let made = match is_folder {
-            true => mkdirat(folder, name, 0o755.into()),
-            false => mknodat(folder, name, FileType::RegularFile, 0o644.into(), 0),
-        };
-        // A folder that commands share may just have been given it by another.
-        Ok(open().or_else(|cause| made.and(Err(cause)))?)
-    }
-
-    fn folder_of<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p std::ffi::OsStr)> {
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-        Ok((self.place(folder, true)?, name))
-    }
-
-    fn attach(&self, mount: &OwnedFd, path: &Path, is_folder: bool) -> io::Result<()> {
-        attach(mount, &self.place(path, is_folder)?)
-    }
-
-    fn bind(&self, source: &Path, path: &Path, flags: MountAttrFlags) -> io::Result<()> {
-        let source = open_without_links(source)?;
-        self.attach(&copy_mount(&source, flags)?, path, is_folder(&source)?)
-    }
-
-    fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        let (folder, name) = self.folder_of(path)?;
-        Ok(symlinkat(target, folder, name)?)
-    }
-
-    /// Where the host's own file is in view, the new one is mounted over it.
-    fn write(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let (folder, name) = self.folder_of(path)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        match openat(folder, name, flags, 0o644.into()) {
-            Err(Errno::EXIST) if !path.starts_with(SPARE) => {
-                let spare = Path::new(SPARE).join(path.to_string_lossy().replace('/', "-"));
-                self.write(&spare, content)?;
-                // A link in its place leads to a file that is hidden, or that was granted.
-                let Ok(place) = self.place(path, false) else { return Ok(()) };
-                attach(&copy_mount(&self.place(&spare, false)?, READ_ONLY)?, &place)
-            }
-            file => File::from(file?).write_all(content),
-        }
-    }
-
-    /// The old root ends up on top of the new one, from where it is taken away: see pivot_root(2).
-    fn pivot(&self) -> io::Result<()> {
-        rustix::process::fchdir(&self.0)?;
-        rustix::process::pivot_root(".", ".")?;
-        Ok(mount::unmount(".", UnmountFlags::DETACH)?)
-    }
-}
-
-/// A file system that is not attached anywhere yet. An option with an empty value is a flag.
-pub fn new_mount(
-    kind: &str,
-    options: &[(&str, &Path)],
-    flags: MountAttrFlags,
-) -> io::Result<OwnedFd> {
-    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for &(name, value) in options {
-        match value.as_os_str().is_empty() {
-            true => mount::fsconfig_set_flag(&context, name)?,
-            false => mount::fsconfig_set_string(&context, name, value)?,
-        }
-    }
-    mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
-}
-
-/// What is at `source` and mounted below it, not attached anywhere yet.
-pub fn copy_mount(source: &OwnedFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
-    let whole = OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
-    let copy = mount::open_tree(
-        source,
-        "",
-        whole | OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-    )?;
-    restrict_mount(copy.as_fd(), flags, true)?;
-    Ok(copy)
-}
-
-pub fn attach(mount: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(mount, "", place, "", flags)?)
-}
-
-pub fn is_folder(place: &OwnedFd) -> io::Result<bool> {
-    Ok(FileType::from_raw_mode(rustix::fs::fstat(place)?.st_mode).is_dir())
 }
