@@ -52,6 +52,7 @@ struct Connected {
 /// Returns at once if the workspace has a daemon. Until this one listens, errors go to stdout.
 pub fn run(workspace: Workspace) -> Result<()> {
     detach::from_client()?;
+    let heap = heap::Heap::bounded();
     let state = workspace.state.clone();
     let lock = File::options()
         .append(true)
@@ -83,7 +84,7 @@ pub fn run(workspace: Workspace) -> Result<()> {
     detach::from_pipes(&state.join(LOG_NAME))?;
 
     thread::scope(|threads| {
-        threads.spawn(|| daemon.keep_house(&lock));
+        threads.spawn(|| daemon.keep_house(&lock, heap));
         daemon.accept(threads, &listener);
         let _ = fs::remove_file(&address);
         drop(listener);
@@ -144,10 +145,9 @@ impl Daemon {
         }
     }
 
-    fn keep_house(&self, lock: &File) {
+    fn keep_house(&self, lock: &File, mut heap: heap::Heap) {
         self.broker.recover_logs();
         let stop = Cancel::default().or(&self.stop);
-        let mut heap = heap::Heap::default();
         while stop.sleep(TIDY_INTERVAL).is_ok() {
             self.broker.tidy();
             crate::launch::reap();
