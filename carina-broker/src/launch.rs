@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::Duration;
 
+use carina_schemas::run::ENV_PREFIX;
 use carina_schemas::{Context, Error, Result};
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
@@ -33,6 +34,7 @@ const LANDLOCK_ABI: ABI = ABI::V6;
 /// What a dynamically linked program needs in order to start.
 const LIBRARIES: [&str; 7] =
     ["/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"];
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// Where git's settings are found, and with them its global ignore file.
 pub const GIT_VARIABLES: [&str; 5] =
     ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
@@ -95,7 +97,19 @@ impl Launch {
     pub fn supervisor(workspace: &Workspace, caller: &Hello, name: &'static str) -> Result<Self> {
         let mut launch = Self::new(workspace, caller, name)?;
         launch.command.envs(&caller.environment).env("CARINA_STATE_DIR", &workspace.state_home);
+        // It may name a folder that commands write, so it is for them and not for their supervisor.
+        launch.command.env_remove(LIBRARY_PATH);
+        launch.give_variables(caller.environment.get_key_value(LIBRARY_PATH));
         Ok(launch)
+    }
+
+    /// Variables for a supervisor's command, which do not affect the supervisor.
+    pub fn give_variables<'a>(
+        &mut self,
+        variables: impl IntoIterator<Item = (&'a String, &'a String)>,
+    ) {
+        let prefixed = |(name, value)| (format!("{ENV_PREFIX}{name}"), value);
+        self.command.envs(variables.into_iter().map(prefixed));
     }
 
     fn new(workspace: &Workspace, caller: &Hello, name: &'static str) -> Result<Self> {

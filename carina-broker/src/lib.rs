@@ -28,6 +28,7 @@ mod settings;
 mod snapshots;
 mod stamps;
 mod telemetry;
+mod threads;
 mod timeline;
 mod tools;
 mod watch;

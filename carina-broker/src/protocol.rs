@@ -64,6 +64,18 @@ pub struct Hello {
     pub umask: u32,
 }
 
+impl Hello {
+    pub fn home(&self) -> Option<&Path> {
+        self.environment.get("HOME").map(Path::new)
+    }
+
+    /// With the caller's HOME for a leading `~`.
+    pub fn expand(&self, path: &Path) -> PathBuf {
+        let below_home = path.strip_prefix("~").ok().zip(self.home());
+        below_home.map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// The body is the arguments, as JSON.

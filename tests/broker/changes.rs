@@ -146,6 +146,9 @@ fn replace_renames_across_what_the_session_may_see_as_one_transaction() {
         json!({"pattern": r"Id\((\d)\)", "new": "${1}.id()", "regex": true, "path": "src"}),
     );
     assert_eq!(broker.read("src/b.rs"), "1.id()\n");
+    let across = json!({"pattern": r"\)\n", "new": ");\n", "regex": true, "path": "src"});
+    broker.output("replace", across);
+    assert_eq!(broker.read("src/b.rs"), "1.id();\n");
     broker.refused("replace", json!({"pattern": "", "new": "x"}), "failed", "invalid_arguments");
     broker.held("replace", json!({"pattern": "Id", "new": "Key"}));
     broker.refused(

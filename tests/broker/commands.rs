@@ -452,3 +452,24 @@ fn a_client_that_stops_reading_does_not_keep_the_daemon_from_stopping() {
     await_exit(pid);
     client.kill().and_then(|()| client.wait()).unwrap();
 }
+
+#[test]
+fn the_library_path_is_for_the_command_and_not_for_its_supervisor() {
+    let broker = Broker::new("");
+    let (folder, wait) = (broker.root.join("lib"), marker());
+    let arguments = own_code(&broker, &format!("echo $LD_LIBRARY_PATH > seen; sleep {wait}"));
+    let mut call = broker.prepare(&["call", "run", &arguments.to_string()]);
+    let mut call = call.env("LD_LIBRARY_PATH", &folder).stdout(Stdio::null()).spawn().unwrap();
+    process(&wait);
+    assert_eq!(broker.read("seen").trim(), folder.to_str().unwrap());
+
+    let threads = std::fs::read_dir(format!("/proc/{}/task", broker.pid().unwrap())).unwrap();
+    let children = threads.flatten().map(|thread| thread.path().join("children"));
+    let children: String = children.flat_map(std::fs::read_to_string).collect();
+    // A child that has ended shows no environment.
+    let environments = children.split_whitespace().map(|child| format!("/proc/{child}/environ"));
+    let variables: String = environments.flat_map(std::fs::read_to_string).collect();
+    assert!(!variables.is_empty());
+    assert!(!variables.split('\0').any(|pair| pair.starts_with("LD_LIBRARY_PATH=")));
+    call.kill().and_then(|()| call.wait()).unwrap();
+}

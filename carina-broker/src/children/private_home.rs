@@ -25,7 +25,7 @@ struct Copier {
 /// Copies `paths`, which are relative to the operator's HOME, to the same places below `home`.
 /// Returns the keys in those that are named like credentials.
 pub fn copy(paths: &[PathBuf], home: &Path, call: &Call) -> Result<Vec<String>> {
-    let operator = Path::new(call.caller().environment.get("HOME").map_or("/", String::as_str));
+    let operator = call.caller().home().unwrap_or("/".as_ref());
     let mut copier = Copier::default();
     for path in paths {
         let target = home.join(path);

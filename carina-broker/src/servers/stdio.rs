@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use carina_schemas::event::EventType;
-use carina_schemas::run::{ENV_PREFIX, GAP_CODE, Options, Outcome, Record, Stream};
+use carina_schemas::run::{GAP_CODE, Options, Outcome, Record, Stream};
 use carina_schemas::{Context, Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -21,6 +21,7 @@ use crate::broker::{Attached, Broker};
 use crate::cancel::{CANCELLED, Cancel, Trigger};
 use crate::launch::{Launch, Running};
 use crate::pipeline::Call;
+use crate::protocol::Hello;
 use crate::redact::Redactor;
 use crate::session::Session;
 use crate::stamps::word;
@@ -64,10 +65,10 @@ pub struct Start<'a> {
 
 impl Process {
     pub fn start(start: Start, board: Arc<Switchboard>, call: &Call) -> Result<Self> {
-        let mut launch = Launch::supervisor(call.workspace(), call.caller(), "carina-run")?;
-        forget_workspace(&mut launch, call);
-        let declared = start.env.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value));
-        launch.command.envs(declared).stdin(Stdio::piped()).args(start.options.to_args());
+        let caller = without_workspace(call);
+        let mut launch = Launch::supervisor(call.workspace(), &caller, "carina-run")?;
+        launch.give_variables(start.env);
+        launch.command.stdin(Stdio::piped()).args(start.options.to_args());
         launch.command.args(["--stdin", "--whole-reads", "--"]).args(start.argv);
         let mut running = launch.spawn()?;
         let stdin = running.take_stdin().expect("stdin is piped");
@@ -91,18 +92,21 @@ impl Process {
 }
 
 /// A search path that leads into the workspace would let a session choose the server's code.
-fn forget_workspace(launch: &mut Launch, call: &Call) {
-    let root = call.workspace().root.path();
+fn without_workspace(call: &Call) -> Hello {
+    let (root, mut caller) = (call.workspace().root.path(), call.caller().clone());
     for (name, value) in &call.caller().environment {
         if name.ends_with("PATH") || Path::new(value).starts_with(root) {
             let outside = env::split_paths(value)
                 .filter(|path| path.is_absolute() && !path.starts_with(root));
             match env::join_paths(outside) {
-                Ok(kept) if !kept.is_empty() => launch.command.env(name, kept),
-                _ => launch.command.env_remove(name),
+                Ok(kept) if !kept.is_empty() => {
+                    caller.environment.insert(name.clone(), kept.to_string_lossy().into())
+                }
+                _ => caller.environment.remove(name),
             };
         }
     }
+    caller
 }
 
 /// On a thread of its own, so that a server which does not read holds up no call.

@@ -71,10 +71,9 @@ impl AgentDeclaration {
 
     /// The openings in its sandbox. A program that is named by its path can be read.
     pub fn access(&self, hello: &Hello) -> Result<Vec<Access>> {
-        let home = Path::new(hello.environment.get("HOME").map_or("/", String::as_str));
         let program = self.command.first().map(PathBuf::from).filter(|path| path.is_absolute());
         let readable = self.read.iter().chain(&program).map(|path| {
-            let path = path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest));
+            let path = hello.expand(path);
             path.metadata().context(path.display()).map(|_| Access::ReadOutside(path))
         });
         let secrets = self.secrets.iter().map(|name| match hello.environment.contains_key(name) {

@@ -84,7 +84,7 @@ impl Sources {
             own: own.map(|(trusted, source)| (source, trusted)),
             installed: Registry::load(&workspace.state_home)?,
             root: workspace.root.path().to_owned(),
-            home: hello.environment.get("HOME").map(PathBuf::from).unwrap_or_default(),
+            home: hello.home().map(PathBuf::from).unwrap_or_default(),
         })
     }
 

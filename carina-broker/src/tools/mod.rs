@@ -13,6 +13,7 @@ mod files;
 mod list;
 pub mod memory;
 mod outside;
+mod pattern;
 mod plugin;
 mod read;
 pub mod search;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use carina_policy::{Capability, Grant, Need};
 use carina_schemas::grep::{Line, Record, Summary};
 use carina_schemas::{Error, Result};
-use carina_text::{Pattern, Query};
+use carina_text::Query;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use self::service::Effort;
 pub use self::status::TextStatus;
 use super::files::{self, Globs};
+use super::pattern::Pattern;
 use super::{Bound, MAX_ERRORS, Rendered, Tool};
 use crate::launch::{Launch, Running};
 use crate::pipeline::Call;
@@ -145,10 +146,9 @@ impl Search {
         Bound::new(self.args.limit, DEFAULT_MATCHES, call)
     }
 
-    fn is_multiline(&self) -> bool {
-        let Args { pattern, regex, .. } = &self.args;
-        pattern.contains('\n')
-            || (*regex && pattern.replace(r"\\", "").replace(r"^\n", "").contains(r"\n"))
+    fn pattern(&self) -> Pattern<'_> {
+        let Args { ref pattern, regex, ignore_case, word, .. } = self.args;
+        Pattern { text: pattern, regex, ignore_case, word }
     }
 
     /// `None` if the text index is of no use to this search.
@@ -157,21 +157,16 @@ impl Search {
         if no_ignore || !call.workspace().root.path().join(&self.start).is_dir() {
             return None;
         }
-        Query::new(&Pattern { text: pattern, regex, ignore_case, multiline: self.is_multiline() })
+        let multiline = self.pattern().is_multiline();
+        Query::new(&carina_text::Pattern { text: pattern, regex, ignore_case, multiline })
     }
 
     /// carina-grep, with all but what it is to search.
     fn grep(&self, call: &Call) -> Result<Launch> {
-        let Args { ref pattern, regex, ignore_case, word, context, .. } = self.args;
-        let mut grep = Launch::reader(call, "carina-grep")?;
-        grep.option("pattern", pattern)
-            .option("max-matches", self.bound(call).items.to_string())
+        let mut grep = self.pattern().grep(call)?;
+        grep.option("max-matches", self.bound(call).items.to_string())
             .option("max-columns", MAX_COLUMNS.to_string())
-            .option("context", context.unwrap_or(0).to_string())
-            .flag("regex", regex)
-            .flag("ignore-case", ignore_case)
-            .flag("word", word)
-            .flag("multiline", self.is_multiline());
+            .option("context", self.args.context.unwrap_or(0).to_string());
         Ok(grep)
     }
 

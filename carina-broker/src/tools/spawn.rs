@@ -1,7 +1,6 @@
 //! `spawn`: declared agents, each on its own task in a child session.
 
 use std::fmt::Write;
-use std::thread;
 
 use carina_policy::{Capability, Grant, Held, Need};
 use carina_schemas::call::Status;
@@ -15,6 +14,7 @@ use crate::children::{Agent, Assignment, Child};
 use crate::pipeline::Call;
 use crate::settings::Settings;
 use crate::stamps::digest;
+use crate::threads::each_at_once;
 
 const MAX_AT_ONCE: usize = 16;
 
@@ -113,15 +113,7 @@ impl Tool for Spawn {
 
     fn execute(self, grant: &Grant, call: &Call) -> Result<Output> {
         call.mandate().admit_children(self.0.len())?;
-        let children = thread::scope(|threads| {
-            let start =
-                |assignment: Assignment| threads.spawn(|| assignment.run(Self::NAME, grant, call));
-            let running: Vec<_> = self.0.into_iter().map(start).collect();
-            running
-                .into_iter()
-                .map(|child| child.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        });
+        let children = each_at_once(self.0, |assignment| assignment.run(Self::NAME, grant, call));
         call.cancel().check()?;
         Ok(Output { children })
     }

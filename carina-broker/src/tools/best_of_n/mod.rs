@@ -4,7 +4,6 @@ mod candidate;
 mod winner;
 
 use std::fmt::Write;
-use std::thread;
 
 use carina_policy::{Capability, Decision, Grant, Held, Need};
 use carina_schemas::patch::Entry;
@@ -21,6 +20,7 @@ use crate::fork::{self, Fork};
 use crate::pipeline::Call;
 use crate::settings::Settings;
 use crate::stamps::{digest, word};
+use crate::threads::each_at_once;
 use candidate::{Candidate, Judge, Source, Standing};
 
 const MAX_CANDIDATES: usize = 16;
@@ -165,13 +165,8 @@ impl Tool for BestOfN {
         let agents = sources.iter().filter(|source| matches!(source, Source::Agent(_)));
         call.mandate().admit_children(agents.count())?;
         let judge = &Judge { check: &check, score: score.as_ref(), grant, call };
-        let mut candidates: Vec<_> = thread::scope(|threads| {
-            let start = |(index, source)| threads.spawn(move || judge.evaluate(index, source));
-            let running: Vec<_> = sources.into_iter().enumerate().map(start).collect();
-            let end = |thread: thread::ScopedJoinHandle<_>| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            running.into_iter().map(end).collect()
+        let mut candidates = each_at_once(sources.into_iter().enumerate(), |(index, source)| {
+            judge.evaluate(index, source)
         });
         call.cancel().check()?;
 

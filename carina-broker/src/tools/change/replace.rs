@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::Changed;
 use super::planned::Planned;
-use crate::launch::Launch;
 use crate::pipeline::Call;
 use crate::settings::Settings;
 use crate::stamps::digest;
 use crate::tools::files::{self, Globs};
+use crate::tools::pattern::Pattern;
 use crate::tools::{Question, Rendered, Tool, invalid};
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,12 +65,9 @@ impl Tool for Replace {
         let (start, to_search) = files::to_walk(call, args.path.as_deref())?;
         let mut plan = Plan::default();
         if !call.policy().denies(&to_search) {
-            let mut grep = Launch::reader(call, "carina-grep")?;
-            grep.option("pattern", &args.pattern).option("replace", &args.new);
-            grep.flag("regex", args.regex)
-                .flag("ignore-case", args.ignore_case)
-                .flag("word", args.word)
-                .flag("multiline", args.pattern.contains('\n'));
+            let Args { ref pattern, regex, ignore_case, word, .. } = args;
+            let mut grep = Pattern { text: pattern, regex, ignore_case, word }.grep(call)?;
+            grep.option("replace", &args.new);
             for glob in Globs::list(args.glob) {
                 grep.option("glob", glob);
             }

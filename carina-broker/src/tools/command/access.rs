@@ -81,12 +81,7 @@ fn parse(call: &Call, request: &str) -> Result<Vec<Access>> {
 
 /// The operator is shown where the path really leads.
 fn outside(call: &Call, given: &str) -> Result<PathBuf> {
-    let home = call.caller().environment.get("HOME").map(Path::new);
-    let path = Path::new(given)
-        .strip_prefix("~")
-        .ok()
-        .zip(home)
-        .map_or_else(|| given.into(), |(rest, home)| home.join(rest));
+    let path = call.caller().expand(given.as_ref());
     let real = call.workspace().root.path().join(path).canonicalize().context(given)?;
     if [call.workspace(), &call.broker.workspace].iter().any(|it| real.starts_with(it.root.path()))
     {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use carina_policy::{Access, Grant, Need};
 use carina_schemas::Result;
-use carina_schemas::run::{DenialKind, ENV_PREFIX, Options};
+use carina_schemas::run::{DenialKind, Options};
 
-use super::jobs::{Job, Jobs, News, Printed};
+use super::jobs::{Job, Jobs, Printed};
 use super::supervise::Supervised;
 use super::{access, invocation, sandbox};
 use crate::cancel;
@@ -57,9 +57,7 @@ impl Apart {
             ..invocation::supervision(call, self.access.iter())
         };
         let mut launch = Launch::supervisor(call.workspace(), call.caller(), "carina-run")?;
-        launch
-            .command
-            .envs(self.env.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value)));
+        launch.give_variables(&self.env);
         launch
             .command
             .args(options.to_args())
@@ -70,11 +68,7 @@ impl Apart {
         let redactor = session.redactor(self.secrets)?;
         let (job, cancel) = (Job::new(self.name)?, call.cancel().clone().or(&session.ended));
         let mut process = Supervised::new(launch.spawn()?, cancel, tool, grant, call);
-        let mut ending = Job::follow(&mut process, &redactor, |news| {
-            if let News::Output(stream, bytes) = news {
-                job.keep_output(stream, bytes);
-            }
-        })?;
+        let mut ending = job.collect(&mut process, &redactor)?;
         if process.cancelled {
             return Err(cancel::cancelled());
         }
@@ -84,11 +78,6 @@ impl Apart {
                 _ => "it sees only the paths that are declared for it, and the workspace through `carina-broker call`",
             }.into();
         }
-        job.state.lock().ending = Some(Ok(ending));
-        let printed = job.take_printed(bound::output_budget(call))?;
-        if printed.truncated {
-            call.session.state::<Jobs>().keep(job);
-        }
-        Ok(printed)
+        job.conclude(ending, bound::output_budget(call), &call.session.state::<Jobs>())
     }
 }

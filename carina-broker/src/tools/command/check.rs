@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::assess::CommandLine;
 use super::invocation::{Invocation, Wanted};
-use super::jobs::{Job, Jobs, News};
+use super::jobs::{Job, Jobs};
 use super::supervise::{self, Supervised};
 use crate::cancel;
 use crate::pipeline::Call;
@@ -71,22 +71,14 @@ impl Check {
         let launch = self.0.launch("carina-run", &["--whole-reads".into()], grant, call)?;
         let mut process =
             Supervised::new(launch.spawn()?, call.cancel().clone(), tool, grant, call);
-        let ending = Job::follow(&mut process, &redactor, |news| {
-            if let News::Output(stream, bytes) = news {
-                job.keep_output(stream, bytes);
-            }
-        })?;
+        let ending = job.collect(&mut process, &redactor)?;
         if process.cancelled {
             return Err(cancel::cancelled());
         }
         let notes = ending.stop_note().into_iter().chain(ending.notes()).collect();
         let (exit_code, timed_out, duration_ms) =
             (ending.exit_code, ending.timed_out, ending.duration_ms);
-        job.state.lock().ending = Some(Ok(ending));
-        let printed = job.take_printed(OUTPUT_BYTES)?;
-        if printed.truncated {
-            call.session.state::<Jobs>().keep(job);
-        }
+        let printed = job.conclude(ending, OUTPUT_BYTES, &call.session.state::<Jobs>())?;
         Ok(Verdict {
             exit_code,
             timed_out,

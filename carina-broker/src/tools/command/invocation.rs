@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use carina_policy::{Access, Grant, Need};
 use carina_risk::{quoted, without_documents};
-use carina_schemas::run::{ENV_PREFIX, Limits, Options};
+use carina_schemas::run::{Limits, Options};
 use carina_schemas::{Context, Error, Result};
 use carina_snapshot::Role;
 use serde_json::{Value, json};
@@ -185,9 +185,7 @@ impl Invocation {
             ..supervision(call, grant.access())
         };
         let mut launch = Launch::supervisor(call.workspace(), call.caller(), tool)?;
-        launch
-            .command
-            .envs(self.env.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value)));
+        launch.give_variables(&self.env);
         launch.command.args(options.to_args()).args(flags).arg("--");
         if call.request().merge_stderr {
             launch.command.args(["/bin/sh", "-c", r#"exec "$0" "$@" 2>&1"#]);

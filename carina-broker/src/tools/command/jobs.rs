@@ -158,6 +158,30 @@ impl Job {
         }
     }
 
+    /// As [`Self::follow`], keeping all output.
+    pub fn collect(&self, tool: &mut Supervised, redactor: &Redactor) -> Result<Ending> {
+        Self::follow(tool, redactor, |news| {
+            if let News::Output(stream, bytes) = news {
+                self.keep_output(stream, bytes);
+            }
+        })
+    }
+
+    /// Ends a job that ran in the foreground. The session keeps it if `budget` leaves output out.
+    pub fn conclude(
+        self: Arc<Self>,
+        ending: Ending,
+        budget: usize,
+        jobs: &Jobs,
+    ) -> Result<Printed> {
+        self.state.lock().ending = Some(Ok(ending));
+        let printed = self.take_printed(budget)?;
+        if printed.truncated {
+            jobs.keep(self);
+        }
+        Ok(printed)
+    }
+
     /// Returns when `done` holds, the job has ended, or `time` is over.
     pub fn wait(
         &self,

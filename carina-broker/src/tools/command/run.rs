@@ -193,15 +193,12 @@ impl Run {
         let mut tool = Supervised::new(launch.spawn()?, cancel, Self::NAME, grant, call);
         tool.watch = watch;
 
-        if self.background {
+        let (id, budget) = (job.id.clone(), bound::output_budget(call));
+        let printed = if self.background {
             *job.stdin.lock() = tool.running.take_stdin();
             let (busy, followed) = (call.broker.begin_work(call.session), job.clone());
             let follow = move || {
-                let ending = Job::follow(&mut tool, &redactor, |news| {
-                    if let News::Output(stream, bytes) = news {
-                        followed.keep_output(stream, bytes);
-                    }
-                });
+                let ending = followed.collect(&mut tool, &redactor);
                 tool.record_end(&followed.id, &ending);
                 followed.state.lock().ending = Some(ending);
                 drop((tool, followed.stdin.lock().take(), busy));
@@ -211,19 +208,16 @@ impl Run {
             drop(place);
             // The job is running, so this call is complete even if it is cancelled now.
             let _ = job.wait(FIRST_LOOK, call.cancel(), |_| false);
+            job.take_printed(budget)?
         } else {
             let ending = Job::follow(&mut tool, &redactor, |news| pass_on(news, &job, call))?;
             if tool.cancelled {
                 tool.record_changes(&ending.effects.changes, &ending.effects.patch_id);
                 return Err(cancel::cancelled());
             }
-            job.state.lock().ending = Some(Ok(ending));
-        }
-        let printed = job.take_printed(bound::output_budget(call))?;
-        if printed.truncated && !self.background {
-            jobs.keep(job.clone());
-        }
-        let job_id = (self.background || printed.truncated).then(|| job.id.clone());
+            job.conclude(ending, budget, &jobs)?
+        };
+        let job_id = (self.background || printed.truncated).then_some(id);
         let said = |text: &String| text.contains("cross-device link");
         let met_overlay =
             call.fork().is_some() && [&printed.stdout, &printed.stderr].into_iter().any(said);

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::thread;
 
 use carina_policy::{Capability, Grant, Need};
 use carina_schemas::{Error, Result};
@@ -15,6 +14,7 @@ use crate::pipeline::Call;
 use crate::servers::Server;
 use crate::servers::catalog::{self, Catalog};
 use crate::settings::Settings;
+use crate::threads::each_at_once;
 use crate::tools::{Bound, Rendered, TEXT_BUDGET, Tool, files, invalid};
 
 const DEFAULT_TOOLS: usize = 5;
@@ -155,17 +155,10 @@ fn usable_servers(settings: &Settings) -> Vec<String> {
 /// The servers that have to be asked are asked at the same time.
 fn list(names: &[&String], call: &Call) -> Result<Vec<Result<Arc<Catalog>>>> {
     let servers = names.iter().map(|name| Server::named(name, call)).collect::<Result<Vec<_>>>()?;
-    let listed = thread::scope(|scope| {
-        let ask = |server| {
-            Server::known_tools(server, call)
-                .ok_or_else(|| scope.spawn(|| server.fetch_tools(call)))
-        };
-        let asked: Vec<_> = servers.iter().map(ask).collect();
-        let wait = |fetch: thread::ScopedJoinHandle<_>| {
-            fetch.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        asked.into_iter().map(|known| known.unwrap_or_else(wait)).collect()
-    });
+    let known = Vec::from_iter(servers.iter().map(|server| Server::known_tools(server, call)));
+    let unknown = servers.iter().zip(&known).filter(|(_, tools)| tools.is_none());
+    let mut fetched = each_at_once(unknown, |(server, _)| server.fetch_tools(call)).into_iter();
+    let listed = known.into_iter().filter_map(|tools| tools.or_else(|| fetched.next())).collect();
     call.cancel().check().map(|()| listed)
 }
 
