@@ -29,9 +29,12 @@ for program in curl jq npm vim; do
     fi
 done
 
-for server in everything filesystem; do
-    install='import sys, tests.bench.install as install; install.npm(sys.argv[1])'
-    python3 -c "$install" "@modelcontextprotocol/server-$server@2026.8.31"
+for peer in \
+    @modelcontextprotocol/server-everything@2026.8.31 \
+    @modelcontextprotocol/server-filesystem@2026.8.31 \
+    @anthropic-ai/claude-code@2.1.358 \
+    @openai/codex@0.177.4; do
+    python3 -c 'import sys, tests.bench.install as install; install.npm(sys.argv[1])' "$peer"
 done
 python3 -c 'from tests.bench.install import conda; conda("actionlint", "1")'
 
