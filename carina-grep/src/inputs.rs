@@ -7,10 +7,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use carina_scan::Source;
-use carina_scan::content::UTF8_MARK;
 use carina_schemas::grep::Excerpts;
 use carina_schemas::{Context, Result};
 use carina_workspace::as_path;
+use carina_workspace::encoding::UTF8_MARK;
 
 use crate::Args;
 

@@ -4,7 +4,6 @@
 //! takes their place for `--replace`.
 
 mod args;
-mod encoding;
 mod inputs;
 mod pattern;
 mod replace;

@@ -13,12 +13,12 @@ use carina_scan::{Entry, Event, Kind, Origin, Outlet, Output, Source, Visitor, W
 use carina_schemas::patch::{self, Plan};
 use carina_schemas::text::{to_base64, to_wire};
 use carina_schemas::{Error, JsonLines, Result};
+use carina_workspace::encoding::Encoding;
 use grep_searcher::{Searcher, Sink, SinkMatch};
 use memchr::{memchr, memrchr};
 use sha2::{Digest, Sha256};
 
 use crate::Args;
-use crate::encoding::Encoding;
 use crate::pattern::Pattern;
 use crate::search::{MEMORY_LIMIT, failure};
 use crate::template::Template;
@@ -113,9 +113,9 @@ impl Replacer<'_> {
         let Some(replaced) = replace(&text, pattern, template, searcher).map_err(failed)? else {
             return Ok(None);
         };
-        if encoding.encode(text.into_owned()) != *content {
-            return Err(refusal("invalid_encoding", path, "its UTF-16 is damaged"));
-        }
+        encoding
+            .check_intact(&text, content)
+            .map_err(|it| refusal("invalid_encoding", path, &it.message))?;
 
         let (new_content, new_content_base64) = match String::from_utf8(encoding.encode(replaced)) {
             Ok(text) => (Some(text), None),

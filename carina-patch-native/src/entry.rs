@@ -6,6 +6,7 @@ use carina_diff::git::{blob_name, blob_name_by, delta};
 use carina_schemas::patch::Entry;
 use carina_schemas::text::{from_base64, from_wire};
 use carina_schemas::{Error, Result};
+use carina_workspace::encoding::{Encoding, is_utf16};
 use sha2::Sha256;
 
 use crate::limits::{self, Budget};
@@ -80,11 +81,31 @@ pub fn rewrite(entry: &Entry, content: &[u8], budget: &mut Budget) -> Result<Rew
     } else if let Some(instructions) = &entry.binary_delta_base64 {
         let new = delta::apply(content, &from_base64(instructions)?, limits::FILE_BYTES);
         Ok(exactly(&new.ok_or_else(|| Error::new("no_match", "the binary delta does not fit it"))?))
-    } else if !entry.edits.is_empty() {
-        matching::apply_edits(content, &entry.edits, budget)
-    } else if !entry.hunks.is_empty() {
-        matching::apply_hunks(content, &entry.hunks)
-    } else {
+    } else if entry.edits.is_empty() && entry.hunks.is_empty() {
         Ok(Rewrite::exact(Splices::default()))
+    } else if is_utf16(content) && is_in_characters(entry) {
+        let encoding = Encoding::of(content);
+        let text = encoding.decode(content);
+        encoding.check_intact(&text, content)?;
+        let Rewrite { splices, matched } = place(entry, &text, budget)?;
+        Ok(Rewrite { matched, ..exactly(&encoding.encode(splices.apply(&text).into())) })
+    } else {
+        place(entry, content, budget)
     }
+}
+
+fn place(entry: &Entry, content: &[u8], budget: &mut Budget) -> Result<Rewrite> {
+    match entry.edits.is_empty() {
+        true => matching::apply_hunks(content, &entry.hunks),
+        false => matching::apply_edits(content, &entry.edits, budget),
+    }
+}
+
+/// As against the file's own bytes, which `diff --text` gives.
+fn is_in_characters(entry: &Entry) -> bool {
+    let edits = entry.edits.iter();
+    let sides =
+        edits.flat_map(|edit| [(&edit.old, &edit.old_base64), (&edit.new, &edit.new_base64)]);
+    let mut texts = sides.chain(entry.hunks.iter().map(|hunk| (&hunk.text, &hunk.text_base64)));
+    texts.all(|(text, bytes)| bytes.is_none() && !text.contains('\0'))
 }

@@ -4,10 +4,10 @@ use std::io::{self, Read};
 
 use carina_schemas::scan::File;
 use carina_schemas::text::to_wire;
+use carina_workspace::encoding::is_utf16;
 
 /// How far git looks for a NUL too.
 pub const SNIFF_LENGTH: usize = 8000;
-pub const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A file above this size is large, by default.
 pub const LARGE_SIZE: u64 = 5 << 20;
 
@@ -36,11 +36,6 @@ pub fn describe(
 /// Whether a file that starts with `head` is binary.
 pub fn is_binary(head: &[u8]) -> bool {
     !is_utf16(head) && memchr::memchr(0, &head[..head.len().min(SNIFF_LENGTH)]).is_some()
-}
-
-/// Whether a byte-order mark says so.
-pub fn is_utf16(head: &[u8]) -> bool {
-    matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
 /// Room to read into, starting at a cache line. A large allocation starts 16 bytes into a page,

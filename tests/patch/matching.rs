@@ -142,10 +142,20 @@ fn an_encoding_is_named_as_the_cause() {
     let refusal = |file: &[u8]| with_file(file).refuses(edit("f", "café", "thé"), "no_match");
     assert_has(&refusal(b"return \"caf\xe9\"\n"), &["line 1", "not UTF-8"]);
     assert_has(&refusal("return \"cafe\u{301}\"\n".as_bytes()), &["line 1", "combining accents"]);
-    assert_has(
-        &with_file(b"\xff\xfea\0b\0").refuses(edit("f", "ab", "c"), "no_match"),
-        &["UTF-16"],
-    );
+    let unpaired = with_file(b"\xff\xfea\0\0\xd8").refuses(edit("f", "a", "c"), "invalid_encoding");
+    assert_has(&unpaired, &["UTF-16"]);
+}
+
+#[test]
+fn utf16_is_edited_as_text_and_stays_utf16() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved = |text| Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(order));
+        let (before, after) = (saved("café\r\nx 🙂\r\n"), saved("thé\r\nx 🙂\r\n"));
+        check_all(&before, "café\nx 🙂\n", "thé\nx 🙂\n", &after, "line_endings");
+        // One letter is also one of the file's bytes.
+        check(&before, &edit("f", "x", "yz"), saved("café\r\nyz 🙂\r\n"), "exact");
+    }
+    check(b"\xff\xfea\0b\0", &edit("f", "b\0", "c\0"), b"\xff\xfea\0c\0", "exact");
 }
 
 #[test]

@@ -79,9 +79,10 @@ pub fn load<T: DeserializeOwned>(path: &Path, newest_version: u32) -> Result<Opt
 fn xdg_dir(variable: &str, below_home: &str) -> Result<PathBuf> {
     // The XDG specification has a relative value ignored.
     let given = env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let base = given.or_else(|| Some(env::home_dir()?.join(below_home))).ok_or_else(|| {
-        Error::new("no_home", "there is no home directory")
-            .with_hint(format!("set HOME or {variable}"))
-    })?;
+    let base =
+        given.or_else(|| Some(crate::names::home_dir()?.join(below_home))).ok_or_else(|| {
+            Error::new("no_home", "there is no home directory")
+                .with_hint(format!("set HOME or {variable}"))
+        })?;
     Ok(base.join("carina"))
 }

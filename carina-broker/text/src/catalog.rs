@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use carina_tree::{Cursor, Id, Tree};
+use carina_workspace::Stamp;
 
 use crate::matrix::{LANE_COLUMNS, Matrix};
 use crate::reader::{Batch, Finding};
-use crate::record::{Record, Stamp};
+use crate::record::Record;
 use crate::store::{self, Records};
 
 const JOBS_AT_ONCE: usize = 256;

@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use carina_scan::content::{UTF8_MARK, is_binary, is_utf16, read_at_least};
+use carina_scan::content::{is_binary, read_at_least};
+use carina_workspace::Stamp;
+use carina_workspace::encoding::{UTF8_MARK, is_utf16};
 use carina_workspace::{Root, as_path};
 use memchr::{memchr, memchr_iter, memrchr};
 use nix::fcntl::{AtFlags, OFlag};
@@ -12,7 +14,7 @@ use nix::sys::stat::{Mode, SFlag, fstat, fstatat};
 use crate::catalog::Job;
 use crate::grams::{Filter, PADDING, ROWS};
 use crate::matrix::{LANE_COLUMNS, Lane};
-use crate::record::{Block, Record, Stamp};
+use crate::record::{Block, Record};
 
 /// A larger file, or one with a longer line, is always searched.
 const MAX_FILE_BYTES: u64 = 128 << 20;

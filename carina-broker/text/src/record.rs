@@ -1,35 +1,9 @@
 //! What is kept of a file that has been read.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-use nix::sys::stat::FileStat;
+use carina_workspace::Stamp;
 use serde::{Deserialize, Serialize};
 
 use crate::matrix::LANE_COLUMNS;
-
-/// Changes whenever a file does, unless both happen within one tick of the file system's clock.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    inode: u64,
-    pub size: u64,
-    /// The time of the last change of any kind, which no program can set back.
-    pub changed: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(status: &FileStat) -> Self {
-        let changed = (status.st_ctime, status.st_ctime_nsec);
-        Self { inode: status.st_ino, size: status.st_size as u64, changed }
-    }
-
-    /// Whether any further write would change it.
-    pub fn is_settled(&self) -> bool {
-        let (seconds, nanoseconds) = self.changed;
-        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
-        let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        SystemTime::now().duration_since(UNIX_EPOCH).is_ok_and(|now| now > changed + tick)
-    }
-}
 
 /// What was found in a file.
 #[derive(Serialize, Deserialize)]

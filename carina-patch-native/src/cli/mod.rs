@@ -16,7 +16,7 @@ use carina_workspace::Root;
 use input::Input;
 
 /// The codes of exit status 1: the patch is understood, but is not right for these files.
-const REFUSALS: [&str; 19] = [
+const REFUSALS: [&str; 20] = [
     "already_applied",
     "already_exists",
     "already_rolled_back",
@@ -24,6 +24,7 @@ const REFUSALS: [&str; 19] = [
     "ambiguous_path",
     "concurrent_change",
     "hash_mismatch",
+    "invalid_encoding",
     "invalid_path",
     "invalid_plan",
     "is_a_directory",

@@ -13,11 +13,11 @@ use std::path::Path;
 use carina_schemas::patch::{Entry, Plan};
 use carina_schemas::text::to_wire;
 use carina_schemas::{Error, Result};
+use carina_workspace::encoding::{UTF8_MARK, is_utf16};
 use memchr::memmem;
 use serde_json::error::Category;
 
 use crate::limits;
-use crate::matching::{BYTE_ORDER_MARK, is_utf16};
 use reader::Reader;
 
 #[derive(Clone, Copy)]
@@ -117,7 +117,7 @@ fn unrecognised(input: &[u8]) -> Error {
 }
 
 fn without_mark(input: &[u8]) -> &[u8] {
-    input.strip_prefix(BYTE_ORDER_MARK).unwrap_or(input)
+    input.strip_prefix(UTF8_MARK).unwrap_or(input)
 }
 
 fn without_one_cr(input: &[u8]) -> Vec<u8> {

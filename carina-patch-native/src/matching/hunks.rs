@@ -6,13 +6,14 @@ use carina_diff::lines::without_ending;
 use carina_schemas::Result;
 use carina_schemas::patch::{Hunk, Matched};
 use carina_schemas::text::from_wire;
+use carina_workspace::encoding::UTF8_MARK;
 use memchr::memrchr;
 
+use super::Rewrite;
 use super::body::Body;
 use super::locate::Locator;
 use super::refusal::within;
 use super::text::Text;
-use super::{BYTE_ORDER_MARK, Rewrite};
 use crate::splices::Splices;
 
 pub fn apply_hunks(content: &[u8], hunks: &[Hunk]) -> Result<Rewrite> {
@@ -40,9 +41,9 @@ pub fn with_plain_ends(
     bodies: &[Body],
     rewrite: impl FnOnce(&Text) -> Result<Rewrite>,
 ) -> Result<Rewrite> {
-    let shows_mark = |body: &Body| body.old.iter().any(|line| line.starts_with(BYTE_ORDER_MARK));
-    let hides_mark = content.starts_with(BYTE_ORDER_MARK) && !bodies.iter().any(shows_mark);
-    let (mark, rest) = content.split_at(if hides_mark { BYTE_ORDER_MARK.len() } else { 0 });
+    let shows_mark = |body: &Body| body.old.iter().any(|line| line.starts_with(UTF8_MARK));
+    let hides_mark = content.starts_with(UTF8_MARK) && !bodies.iter().any(shows_mark);
+    let (mark, rest) = content.split_at(if hides_mark { UTF8_MARK.len() } else { 0 });
     let unterminated = rest.last().is_some_and(|&last| last != b'\n');
     let lends_newline = unterminated && !bodies.iter().any(Body::old_is_unterminated);
     if !hides_mark && !lends_newline {

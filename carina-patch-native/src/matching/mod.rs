@@ -16,8 +16,6 @@ pub use edits::apply_edits;
 pub use hunks::apply_hunks;
 pub use refusal::within;
 
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
 pub struct Rewrite {
     pub splices: Splices,
     pub matched: Matched,
@@ -27,8 +25,4 @@ impl Rewrite {
     pub fn exact(splices: Splices) -> Self {
         Self { splices, matched: Matched::Exact }
     }
-}
-
-pub fn is_utf16(text: &[u8]) -> bool {
-    matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }

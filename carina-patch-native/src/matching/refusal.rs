@@ -8,7 +8,6 @@ use carina_diff::lines::without_ending;
 use carina_schemas::Error;
 
 use super::fit::is_blank;
-use super::is_utf16;
 use super::text::Text;
 
 pub const LISTED_PLACES: usize = 10;
@@ -55,10 +54,6 @@ pub fn no_anchor(text: &Text, anchor: &[u8]) -> Error {
 /// `wanted` fits nowhere. `expected` is where the patch says that it starts.
 pub fn no_match(text: &Text, wanted: &[&[u8]], expected: Option<usize>) -> Error {
     let refuse = |cause: &str| Error::new("no_match", format!("the old text was not found{cause}"));
-    if is_utf16(text.bytes) {
-        return refuse(": the file is UTF-16")
-            .with_hint("convert it to UTF-8, or send its bytes in old_base64 and new_base64");
-    }
     let Some(start) = nearest(text, wanted, expected) else {
         let cause =
             if text.lines.is_empty() { ": the file is empty" } else { ", nor anything like it" };

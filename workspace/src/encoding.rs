@@ -1,8 +1,15 @@
-//! A file's text as a search sees it, and back again.
+//! A file's text as searches and edits see it, and back again.
 
 use std::borrow::Cow;
 
-use carina_scan::content::UTF8_MARK;
+use carina_schemas::{Error, Result};
+
+pub const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Whether a byte-order mark says so.
+pub fn is_utf16(head: &[u8]) -> bool {
+    matches!(Encoding::of(head), Encoding::Utf16 { .. })
+}
 
 /// What a byte-order mark says.
 #[derive(Clone, Copy)]
@@ -31,6 +38,16 @@ impl Encoding {
                 let units: Vec<_> = content[2..].as_chunks().0.iter().copied().map(read).collect();
                 String::from_utf16_lossy(&units).into_bytes().into()
             }
+        }
+    }
+
+    /// Refuses `content` whose `text` would not be written back as it was.
+    pub fn check_intact(self, text: &[u8], content: &[u8]) -> Result<()> {
+        match self {
+            Self::Utf16 { .. } if self.encode(text.into()) != content => {
+                Err(Error::new("invalid_encoding", "its UTF-16 is damaged"))
+            }
+            _ => Ok(()),
         }
     }
 
