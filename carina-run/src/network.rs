@@ -39,6 +39,22 @@ pub struct Network {
     allows_hosts: bool,
     /// A proxy that can only refuse is seldom asked, and gets its thread when it is.
     idle_proxy: Option<TcpListener>,
+    private_loopback: bool,
+    dialler: Option<Dialler>,
+}
+
+/// Has the keeper connect to its own loopback.
+#[derive(Clone)]
+pub struct Dialler(Arc<Mutex<Channel>>);
+
+impl Dialler {
+    fn dial(&self, port: u16) -> io::Result<TcpStream> {
+        let answer = self.0.lock().ok().and_then(|keeper| {
+            keeper.send(&Message::Dial(port), &[]);
+            keeper.receive()?.1.pop()
+        });
+        Ok(answer.ok_or(io::ErrorKind::ConnectionRefused)?.into())
+    }
 }
 
 impl Network {
@@ -63,12 +79,15 @@ impl Network {
             host_listeners: Vec::new(),
             allows_hosts: !options.allow_host.is_empty(),
             idle_proxy: None,
+            private_loopback: false,
+            dialler: None,
         })
     }
 
     /// Takes the host's ports, before anything starts. A sandbox that shares the host's loopback
     /// listens there itself.
     pub fn claim_ports(&mut self, private_loopback: bool) -> Result<()> {
+        self.private_loopback = private_loopback;
         self.host_listeners.clear();
         for &(host, inner) in
             self.published.iter().filter(|(host, inner)| private_loopback || host != inner)
@@ -106,19 +125,13 @@ impl Network {
                 }),
             }
         }
+        let dialler = self.dialler.insert(Dialler(Arc::new(Mutex::new(dial))));
+        for (listener, port) in self.host_listeners.drain(..) {
+            let dialler = dialler.clone();
+            accept(listener, move |client| relay(&client, &client, &dialler.dial(port)?));
+        }
         if self.allows_hosts {
             self.wake_proxy();
-        }
-        let dial = Arc::new(Mutex::new(dial));
-        for (listener, port) in self.host_listeners.drain(..) {
-            let dial = Arc::clone(&dial);
-            accept(listener, move |client| {
-                let answer = dial.lock().ok().and_then(|dial| {
-                    dial.send(&Message::Dial(port), &[]);
-                    dial.receive()?.1.pop()
-                });
-                relay(&client, &client, &answer.ok_or(io::ErrorKind::ConnectionRefused)?.into())
-            });
         }
     }
 
@@ -130,7 +143,8 @@ impl Network {
     pub fn wake_proxy(&mut self) {
         if let Some(listener) = self.idle_proxy.take() {
             let proxy = Arc::clone(&self.proxy);
-            accept(listener, move |client| proxy.serve(client));
+            let inside = self.dialler.clone().filter(|_| self.private_loopback);
+            accept(listener, move |client| proxy.serve(client, inside.as_ref()));
         }
     }
 

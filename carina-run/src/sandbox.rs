@@ -80,7 +80,7 @@ impl<'a> Sandbox<'a> {
         }
         let home = view.home.clone();
         toolchains::grant(&mut view, options.open_network);
-        let caches = caches::find(&home, &view);
+        let caches = caches::find(&home, &mut view);
         let mut state = state::workspace_dir(&workspace)?.join("sandbox");
         if let Some(name) = &options.apart {
             state.push(format!("apart-{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));

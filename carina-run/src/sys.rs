@@ -2,6 +2,5 @@
 #![allow(unsafe_code)]
 
 pub mod confinement;
-pub mod names;
 pub mod process;
 pub mod signals;

@@ -1,5 +1,6 @@
 //! End-to-end tests of run.
 
+mod caches;
 mod files;
 mod gaps;
 mod network;

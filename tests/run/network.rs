@@ -174,3 +174,19 @@ fn commands_share_a_held_loopback_but_not_their_hosts() {
         assert_eq!(machine.sh(&[&join], "true").exits(125).last()["code"], "network_gone");
     });
 }
+
+#[test]
+fn one_granted_port_of_the_host_leaves_the_sandboxs_own_in_reach() {
+    on_namespaces(DEV_SERVER, |machine| {
+        let (listed, other) = (Server::hello(), Server::hello());
+        let flags = ["--allow-host", &format!("localhost:{}", listed.port)];
+        let fetch = format!(
+            "{CURL} localhost:{}; {CURL} localhost:$port; {CURL} -p localhost:$port",
+            listed.port
+        );
+        let script = format!("mkfifo port; python3 serve.py 0 > port & read port < port; {fetch}");
+        assert_eq!(machine.works(&flags, &script), "hello\nserved\nserved\n");
+        machine.fails(&flags, &format!("{CURL} localhost:{}", other.port));
+        assert!(other.requests().is_empty());
+    });
+}

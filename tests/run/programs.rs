@@ -3,6 +3,7 @@
 use std::fs;
 
 use carina_schemas::text::to_base64;
+use carina_tests::Run;
 use carina_tests::machine::{Machine, everywhere, on_both_backends, on_namespaces};
 use serde_json::json;
 use sha2::{Digest, Sha256, Sha512};
@@ -190,25 +191,11 @@ print(os.isatty(os.openpty()[1]))
 }
 
 #[test]
-fn caches_show_nothing_else_of_home_wherever_they_lie() {
+fn a_user_without_an_entry_or_a_home_is_told_so() {
     on_namespaces("", |machine| {
-        machine.host_sh(
-            "cd; mkdir -p .npm .cache/pip .cache/other ../disk; ln -s ../disk .m2
-            for cache in .npm .cache/pip .cache/other .m2 .; do echo host > $cache/old; done",
-        );
-        let caches = "for cache in .npm .cache/pip .m2; do";
-        machine.works(&[], &format!("{caches} echo own > ~/$cache/new; done"));
-        let both = machine.works(&[], &format!("{caches} cat ~/$cache/old ~/$cache/new; done"));
-        assert_eq!(both, "host\nown\n".repeat(3));
-        for hidden in ["old", ".npm/../old", ".cache/pip/../other/old"] {
-            machine.fails(&[], &format!("cat ~/{hidden}"));
-        }
-        assert_eq!(machine.host_sh("find -L ~ -path '*/carina' -prune -o -name new -print"), "");
-
-        // The first layout kept each cache's changes under a name of its own.
-        let state = carina_workspace::state::workspace_dir_in(&machine.state, &machine.root);
-        let overlays = state.join("sandbox/overlays");
-        machine.host_sh(&format!("cd {}; mv home/.cache/pip cache-pip", overlays.display()));
-        assert_eq!(machine.works(&[], "cat ~/.cache/pip/new"), "own\n");
+        let mut command = machine.host("unshare");
+        command.env_remove("HOME").env_remove("XDG_CONFIG_HOME").arg("--map-user=54321");
+        command.arg(carina_tests::binary("carina-run")).args(["--sandbox", "--", "true"]);
+        assert!(command.run().exits(125).text().contains("no home directory"));
     });
 }

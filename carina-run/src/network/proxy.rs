@@ -9,20 +9,21 @@ use std::time::Duration;
 use carina_schemas::run::{Denial, DenialKind, NetworkDecision, Record};
 use carina_schemas::text::to_base64;
 use carina_schemas::{Context, Result};
+use carina_workspace::names;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::hosts::{Host, HostList};
 use super::http::{self, Plain, Request};
-use super::relay;
 use super::upstream::Upstream;
+use super::{Dialler, relay};
 use crate::environment::Environment;
 use crate::report::Reporter;
-use crate::sys::names;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// The result names this many refused hosts. The records name them all.
 const MAX_DENIALS: usize = 20;
+const LOOPBACK: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
 
 pub struct Proxy {
     allowed: HostList,
@@ -58,8 +59,7 @@ impl Proxy {
         }
         // The sandbox's own servers are reached directly, unless the name was granted for the host's.
         let is_own = |name: &&str| Host::parse(name).is_some_and(|host| !self.allowed.names(&host));
-        let own: Vec<_> =
-            ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(is_own).collect();
+        let own: Vec<_> = LOOPBACK.into_iter().filter(is_own).collect();
         for name in ["no_proxy", "NO_PROXY"] {
             environment.set(name, own.join(","));
         }
@@ -69,7 +69,8 @@ impl Proxy {
         self.denials.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default()
     }
 
-    pub fn serve(&self, client: TcpStream) -> io::Result<()> {
+    /// `inside` leads to the sandbox's loopback, if that is private.
+    pub fn serve(&self, client: TcpStream, inside: Option<&Dialler>) -> io::Result<()> {
         let mut reader = BufReader::new(&client);
         client.set_read_timeout(Some(HEAD_TIMEOUT))?;
         let head = http::read_head(&mut reader)?;
@@ -91,16 +92,23 @@ impl Proxy {
 
         let Request { host, port, plain, .. } = &request;
         let verdict = self.judge(host, *port);
-        self.report(host, *port, verdict.as_ref().err());
-        let addresses = match verdict {
-            Ok(addresses) => addresses,
-            Err(Refusal { reason, remedy }) => {
+        // Granting one port of the host's loopback sends the sandbox's own ports here too.
+        let is_own = verdict.is_err()
+            && LOOPBACK.iter().any(|name| Host::parse(name).as_ref() == Some(host));
+        let own = inside.filter(|_| is_own).and_then(|inside| inside.dial(*port).ok());
+        if own.is_none() {
+            self.report(host, *port, verdict.as_ref().err());
+        }
+        let server = match (own, verdict) {
+            (Some(server), _) => begin(&request, server, None),
+            (None, Ok(addresses)) => open(&request, addresses),
+            (None, Err(Refusal { reason, remedy })) => {
                 let message =
                     format!("{host} is blocked: {reason} (allow it with --allow-host {remedy})");
                 return http::respond(&client, "403 Forbidden", &message);
             }
         };
-        match (open(&request, addresses), plain) {
+        match (server, plain) {
             (Err(cause), _) => {
                 http::respond(&client, "502 Bad Gateway", &format!("{host}: {cause}"))
             }
@@ -150,19 +158,27 @@ impl Proxy {
     }
 }
 
-/// Connects, and sends the head of a plain request.
 fn open(request: &Request, addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let Request { host, port, plain, .. } = request;
     // Another machine's loopback is not the one that was granted.
     let is_local = addresses.iter().any(|address| address.ip().is_loopback());
     let upstream = if is_local { None } else { Upstream::for_host(host, *port, plain.is_none())? };
-    let mut server = match (&upstream, plain) {
+    let server = match (&upstream, plain) {
         (Some(upstream), None) => upstream.tunnel(&host.with_port(*port))?,
         (Some(upstream), Some(_)) => upstream.connect()?,
         (None, _) => connect(addresses)?,
     };
-    if let Some(plain) = plain {
-        server.write_all(&plain.head(upstream.as_ref().map(|upstream| &*upstream.headers)))?;
+    begin(request, server, upstream.as_ref())
+}
+
+/// Sends the head of a plain request.
+fn begin(
+    request: &Request,
+    mut server: TcpStream,
+    upstream: Option<&Upstream>,
+) -> io::Result<TcpStream> {
+    if let Some(plain) = &request.plain {
+        server.write_all(&plain.head(upstream.map(|upstream| &*upstream.headers)))?;
     }
     Ok(server)
 }

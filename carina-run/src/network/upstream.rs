@@ -45,7 +45,7 @@ impl Upstream {
     }
 
     pub fn connect(&self) -> io::Result<TcpStream> {
-        proxy::connect(crate::sys::names::resolve(&self.host, self.port)?)
+        proxy::connect(carina_workspace::names::resolve(&self.host, self.port)?)
     }
 
     pub fn tunnel(&self, target: &str) -> io::Result<TcpStream> {

@@ -6,12 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
+use carina_workspace::secrets::looks_secret;
+
+use super::linux::is_link_or_mount;
 use super::view::View;
 
 /// Larger files are linked instead of copied. Tools change only their small index files in place.
 const COPY_LIMIT: u64 = 16 << 10;
 /// A seeded cache looks through all of the host's again after this long, changed or not.
 const RESEED_AFTER: Duration = Duration::from_secs(600);
+/// A file in a seeded cache, with the time of the seeding.
+pub const SEEDED: &str = ".carina-seeded-v1";
 
 pub struct Kind {
     /// Below HOME.
@@ -24,10 +29,23 @@ pub struct Kind {
     pub settings: Option<&'static str>,
     /// The folders in it that the `landlock` back end seeds a workspace's own cache from.
     pub downloads: &'static [&'static str],
+    /// The large folders in it, which people move to another disk.
+    parts: &'static [&'static str],
+}
+
+impl Kind {
+    /// Of a name at the top of the cache. A backup of a file is as secret as the file.
+    pub fn is_credential(&self, name: &str) -> bool {
+        let is_backup = |of: &&str| {
+            name.strip_prefix(of).is_some_and(|rest| rest.starts_with(['.', '~', '-', '_']))
+        };
+        let is_shown = Some(name) == self.settings;
+        !is_shown && (looks_secret(name.as_bytes()) || self.credentials.iter().any(is_backup))
+    }
 }
 
 const fn plain(default: &'static str, variable: Option<&'static str>) -> Kind {
-    Kind { default, variable, credentials: &[], settings: None, downloads: &[] }
+    Kind { default, variable, credentials: &[], settings: None, downloads: &[], parts: &[] }
 }
 
 const KINDS: &[Kind] = &[
@@ -35,11 +53,13 @@ const KINDS: &[Kind] = &[
         credentials: &["credentials", "credentials.toml", "config"],
         settings: Some("config.toml"),
         downloads: &["registry/index", "registry/cache", "git/db"],
+        parts: &["registry", "git"],
         ..plain(".cargo", Some("CARGO_HOME"))
     },
     Kind {
         credentials: &["_logs"],
         downloads: &["_cacache"],
+        parts: &["_cacache"],
         ..plain(".npm", Some("npm_config_cache"))
     },
     Kind {
@@ -48,10 +68,15 @@ const KINDS: &[Kind] = &[
     },
     Kind {
         credentials: &["gradle.properties", "init.gradle", "init.d", "daemon"],
+        parts: &["caches", "wrapper"],
         ..plain(".gradle", Some("GRADLE_USER_HOME"))
     },
-    Kind { credentials: &["settings.xml", "settings-security.xml"], ..plain(".m2", None) },
-    plain("go/pkg", None),
+    Kind {
+        credentials: &["settings.xml", "settings-security.xml"],
+        parts: &["repository"],
+        ..plain(".m2", None)
+    },
+    Kind { parts: &["mod"], ..plain("go/pkg", None) },
     plain(".yarn/berry", None),
     plain(".bun/install", None),
     plain(".nuget/packages", Some("NUGET_PACKAGES")),
@@ -73,21 +98,70 @@ pub struct Cache {
     pub host: Option<PathBuf>,
     /// Whether it lies in a writable path, and so needs nothing from here.
     pub granted: bool,
+    /// The parts that are links or mounts, with where they really are. An overlay sees through neither.
+    moved_parts: Vec<(&'static str, PathBuf)>,
+    /// What `--hide` names in the host's copy.
+    hidden: Vec<PathBuf>,
 }
 
-pub fn find(home: &Path, view: &View) -> Vec<Cache> {
+/// A folder of the host's that gets an overlay.
+#[derive(Clone, Copy)]
+pub struct Layer<'a> {
+    pub cache: &'a Cache,
+    pub part: Option<&'static str>,
+    pub host: &'a Path,
+}
+
+impl Layer<'_> {
+    /// One file name, different for each.
+    pub fn name(&self) -> String {
+        self.cache.name() + &self.part.map(|part| format!("-{part}")).unwrap_or_default()
+    }
+
+    /// Where the command finds it. A link in the cache still leads to where it did.
+    pub fn place(&self) -> PathBuf {
+        match self.cache.host.as_ref().and_then(|top| self.host.strip_prefix(top).ok()) {
+            Some(below) => self.cache.path.iter().chain(below).collect(),
+            None => self.host.into(),
+        }
+    }
+}
+
+/// Also hides in `view` what `--hide` names in them.
+pub fn find(home: &Path, view: &mut View) -> Vec<Cache> {
+    let real = |path: &Path| {
+        view.trusted(path).map(|(host, _)| host).filter(|host| !home.starts_with(host))
+    };
     let locate = |kind: &'static Kind| {
         let moved =
             kind.variable.and_then(env::var_os).and_then(|path| std::path::absolute(path).ok());
         let path = moved.clone().unwrap_or_else(|| home.join(kind.default));
-        let host = view.trusted(&path).map(|(host, _)| host).filter(|host| !home.starts_with(host));
+        let host = real(&path);
         let granted = view.access(host.as_ref().unwrap_or(&path)).writes();
-        Cache { kind, path: moved.and(host.clone()).unwrap_or(path), host, granted }
+        let moved_part = |&name: &&'static str| {
+            let part = Some(host.as_ref()?.join(name)).filter(|part| is_link_or_mount(part))?;
+            Some((name, real(&part).filter(|part| !view.access(part).writes())?))
+        };
+        let moved_parts = kind.parts.iter().filter_map(moved_part).collect();
+        let hidden = host.iter().flat_map(|host| view.sealed_below(host)).collect();
+        let path = moved.and(host.clone()).unwrap_or(path);
+        Cache { kind, path, host, granted, moved_parts, hidden }
     };
-    KINDS.iter().map(locate).collect()
+    let caches: Vec<_> = KINDS.iter().map(locate).collect();
+    for layer in caches.iter().flat_map(Cache::layers) {
+        view.mask_copy(layer.host, &layer.place());
+    }
+    caches
 }
 
 impl Cache {
+    pub fn layers(&self) -> impl Iterator<Item = Layer<'_>> {
+        let whole = self.host.iter().map(|host| (None, host));
+        let parts = self.moved_parts.iter().map(|(part, host)| (Some(*part), host));
+        let all = whole.chain(parts).filter(|_| !self.granted);
+        all.map(|(part, host)| Layer { cache: self, part, host })
+    }
+
     /// One file name, different for each cache.
     pub fn name(&self) -> String {
         self.kind.default.trim_start_matches('.').replace('/', "-")
@@ -104,7 +178,15 @@ impl Cache {
     /// The host's folders that [`Self::seed`] reads.
     pub fn downloads(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
         let host = self.host.as_ref().filter(|_| !self.granted);
-        self.kind.downloads.iter().filter_map(move |&name| Some((name, host?.join(name))))
+        let is_clear = |folder: &Path| {
+            !self
+                .hidden
+                .iter()
+                .any(|hidden| hidden.starts_with(folder) || folder.starts_with(hidden))
+        };
+        let all =
+            self.kind.downloads.iter().filter_map(move |&name| Some((name, host?.join(name))));
+        all.filter(move |(_, folder)| is_clear(folder))
     }
 
     /// Brings the host's downloads into `copy`. Commands can plant links there, so this must run
@@ -115,7 +197,7 @@ impl Cache {
         else {
             return Ok(());
         };
-        let marker = copy.join(".carina-seeded-v1");
+        let marker = copy.join(SEEDED);
         let began = SystemTime::now();
         let is_fresh = |seeded: SystemTime| changed < seeded && began < seeded + RESEED_AFTER;
         if marker.metadata().and_then(|marker| marker.modified()).is_ok_and(is_fresh) {

@@ -16,6 +16,8 @@ enum Complaint {
     Forbidden,
     Missing,
     Offline,
+    /// An overlay cannot copy a file whose owner or group has no id in the sandbox.
+    Unmapped,
 }
 
 const PHRASES: &[(&str, Complaint)] = &[
@@ -29,6 +31,7 @@ const PHRASES: &[(&str, Complaint)] = &[
     ("failure in name resolution", Complaint::Offline),
     ("eai_again", Complaint::Offline),
     ("enetunreach", Complaint::Offline),
+    ("value too large for defined data type", Complaint::Unmapped),
 ];
 
 pub fn infer(sandbox: &Sandbox, output: &[u8]) -> Vec<Denial> {
@@ -56,6 +59,12 @@ fn judge(sandbox: &Sandbox, line: &str) -> Option<Denial> {
         let hint = "--allow-host serves programs that use HTTP_PROXY; others need --forward or --open-network";
         return (!sandbox.options.open_network).then(|| about_line(DenialKind::Network, hint));
     }
+    if complaint == Complaint::Unmapped {
+        let hint =
+            "a package cache must belong to the command's user and primary group: see chgrp -R";
+        return (sandbox.report.backend == Backend::Namespaces)
+            .then(|| about_line(DenialKind::Write, hint));
+    }
     // Programs put the path in quotes, or else just before the system's message.
     let quoted = line.rsplit(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
     let before = line[..at].strip_suffix(": ").and_then(|start| start.rsplit(' ').next());
@@ -80,7 +89,11 @@ fn judge_path(sandbox: &Sandbox, path: &Path, complaint: Complaint) -> Option<De
     let inside = path.strip_prefix(workspace).ok();
     let shown = inside.unwrap_or(path).display();
     let folder = path.parent()?;
-    let to_write = if path.exists() { path } else { folder }.display();
+    let to_write = match path.exists() {
+        true => format!("allow it with --allow-write {}", path.display()),
+        false if folder == view.home => format!("make it, and allow it with --allow-write {shown}"),
+        false => format!("allow it with --allow-write {}", folder.display()),
+    };
     let (kind, hint) = match view.access(path) {
         Access::Hidden if view.is_masked(path) => match inside {
             Some(_) => {
@@ -88,16 +101,12 @@ fn judge_path(sandbox: &Sandbox, path: &Path, complaint: Complaint) -> Option<De
             }
             None => (DenialKind::Secret, "it holds credentials or Carina's own state".into()),
         },
-        Access::Hidden if complaint == Complaint::ReadOnly => {
-            (DenialKind::Write, format!("allow it with --allow-write {to_write}"))
-        }
+        Access::Hidden if complaint == Complaint::ReadOnly => (DenialKind::Write, to_write),
         Access::Hidden if path.starts_with("/proc") || path.starts_with("/dev") => return None,
         Access::Hidden if path.exists() => {
             (DenialKind::Read, format!("allow it with --allow-read {shown}, or --allow-write"))
         }
-        Access::Hidden if wrote => {
-            (DenialKind::Write, format!("allow it with --allow-write {to_write}"))
-        }
+        Access::Hidden if wrote => (DenialKind::Write, to_write),
         Access::Protected if complaint != Complaint::Missing && !landlock => {
             let in_git = path.iter().any(|name| name == ".git") && !sandbox.options.git_write;
             let hint = if in_git {
@@ -110,9 +119,7 @@ fn judge_path(sandbox: &Sandbox, path: &Path, complaint: Complaint) -> Option<De
         Access::Read if wrote && inside.is_some() => {
             (DenialKind::Write, "the workspace is read-only for this command".into())
         }
-        Access::Read if wrote => {
-            (DenialKind::Write, format!("allow it with --allow-write {to_write}"))
-        }
+        Access::Read if wrote => (DenialKind::Write, to_write),
         _ => return None,
     };
     Some(Denial { kind, subject: shown.to_string(), hint })

@@ -21,7 +21,9 @@ use carina_schemas::{Context, Result};
 use landlock::RulesetCreated;
 use nix::sched::CloneFlags;
 use nix::unistd::{Pid, geteuid};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2, statx,
+};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
 use super::Sandbox;
@@ -31,7 +33,7 @@ pub use crate::sys::confinement::landlock_abi;
 use crate::tree::channel::Channel;
 pub use fork::{Layers, hold_fork};
 pub use namespaces::{UNAVAILABLE, hold_network, join_network};
-use overlays::Overlays;
+use overlays::{Lender, Overlays};
 use plain_home::PlainHome;
 
 /// The versions of Landlock that brought each feature.
@@ -80,6 +82,7 @@ pub fn enter<'a>(
     if sandbox.report.backend == Backend::Namespaces {
         namespaces::enter(sandbox, tool, filter, || {
             layout::build(sandbox, environment, &mut inside.overlays, &mut inside.notes)?;
+            inside.overlays.finish();
             covers::apply(&sandbox.view)
         })?;
         if !options.open_network {
@@ -121,6 +124,11 @@ impl Inside<'_> {
         self.overlays.tidy();
     }
 
+    /// Shares this command's package caches with those that start while it runs.
+    pub fn lender(&self) -> Option<&Lender> {
+        self.overlays.lender.as_ref()
+    }
+
     pub fn has_covers(&self) -> bool {
         self.home.is_none() && covers::list(&self.sandbox.view).next().is_some()
     }
@@ -159,4 +167,11 @@ pub fn has_links(path: &Path) -> io::Result<bool> {
         Err(rustix::io::Errno::LOOP) => Ok(true),
         opened => Ok(opened.map(|_| false)?),
     }
+}
+
+pub fn is_link_or_mount(path: &Path) -> bool {
+    statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE).is_ok_and(|about| {
+        FileType::from_raw_mode(about.stx_mode.into()) == FileType::Symlink
+            || about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+    })
 }

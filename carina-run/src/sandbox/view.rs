@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{self, Component, Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use carina_schemas::run::SandboxOptions;
 use carina_schemas::{Context, Error, Result};
-use carina_workspace::state;
+use carina_workspace::{names, state};
 use nix::errno::Errno;
 use nix::unistd::geteuid;
 
@@ -53,7 +53,7 @@ pub struct View {
 impl View {
     /// With what `options` name. Toolchains, secrets and protected paths are added later.
     pub fn new(workspace: &Path, options: &SandboxOptions, sockets: &[PathBuf]) -> Result<Self> {
-        let home = env::home_dir().filter(|home| home.is_absolute());
+        let home = names::home_dir().filter(|home| home.is_absolute());
         let (home, links) = match home.map(|home| resolve(&home)) {
             Some(Ok((home, links))) if home.parent().is_some() => (home, links),
             _ => ("/home/sandbox".into(), Vec::new()),
@@ -213,6 +213,18 @@ impl View {
             if self.access(&path) != Access::Hidden && path.symlink_metadata().is_ok() {
                 self.entries.insert(path, Access::Hidden);
             }
+        }
+    }
+
+    pub fn sealed_below(&self, folder: &Path) -> Vec<PathBuf> {
+        self.sealed.iter().filter(|path| path.starts_with(folder)).cloned().collect()
+    }
+
+    /// For a folder that is shown at `place` without being granted.
+    pub fn mask_copy(&mut self, folder: &Path, place: &Path) {
+        for path in self.sealed_below(folder) {
+            let below = path.iter().skip(folder.iter().count());
+            self.entries.insert(place.iter().chain(below).collect(), Access::Hidden);
         }
     }
 

@@ -1,7 +1,9 @@
 //! The socket between the tool and its keeper. Its closing tells each that the other has died.
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
 
 use carina_schemas::run::{Stop, Usage};
 use carina_schemas::{Context, Error, Result};
@@ -10,6 +12,8 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, socketpair,
 };
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{self, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
 use crate::sys;
@@ -33,6 +37,8 @@ pub enum Message {
         notes: Vec<String>,
         ports: Vec<u16>,
     },
+    /// To another keeper: carries a mount and a lock for each of these overlays.
+    Lent(Vec<String>),
     Failed(Error),
     Ended(Ending),
 }
@@ -55,11 +61,45 @@ impl Ending {
 
 pub struct Channel(OwnedFd);
 
+/// Where other keepers reach this one.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// Replaces what is at `path`.
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        let (socket, _) = (new_socket(SocketFlags::NONBLOCK)?, std::fs::remove_file(path));
+        net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        Ok(net::listen(&socket, libc::SOMAXCONN).map(|()| Self(socket))?)
+    }
+
+    pub fn accept(&self) -> io::Result<Channel> {
+        Ok(Channel(net::accept_with(&self.0, SocketFlags::CLOEXEC)?))
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn new_socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+    let flags = flags | SocketFlags::CLOEXEC;
+    Ok(net::socket_with(net::AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
 impl Channel {
     pub fn pair() -> Result<(Self, Self)> {
         socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
             .map(|(a, b)| (Self(a), Self(b)))
             .context("socketpair")
+    }
+
+    /// A peer that is silent for longer than `patience` counts as gone.
+    pub fn connect(path: &Path, patience: Duration) -> io::Result<Self> {
+        let socket = new_socket(SocketFlags::empty())?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(patience))?;
+        Ok(net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| Self(socket))?)
     }
 
     /// A peer that has gone is noticed by the next [`Self::receive`].

@@ -157,6 +157,7 @@ impl Watch<'_> {
             || inside.is_some_and(Inside::has_covers);
         let mut inspection = inspects.then_some(started + INSPECTION_PERIOD);
         let mut dialler = Some(dialler);
+        let lender = inside.and_then(Inside::lender);
 
         while descendants::reap(|pid, status| self.exited(pid, status)) {
             let now = Instant::now();
@@ -182,7 +183,12 @@ impl Watch<'_> {
             }
 
             let next_step = self.steps.front().map(|(due, _)| *due).or(deadline);
-            let sources = [Some(exits.as_fd()), Some(tool.as_fd()), dialler.map(AsFd::as_fd)];
+            let sources = [
+                Some(exits.as_fd()),
+                Some(tool.as_fd()),
+                dialler.map(AsFd::as_fd),
+                lender.map(AsFd::as_fd),
+            ];
             let sources = sources.map(|fd| Some((fd?, PollFlags::POLLIN)));
             let events = ready(&sources, next_step.into_iter().chain(inspection).min())?;
             if !events[0].is_empty() {
@@ -192,6 +198,7 @@ impl Watch<'_> {
                 let Some((order, _)) = tool.receive() else { break };
                 self.obey(order);
             }
+            lender.filter(|_| !events[3].is_empty()).inspect(|lender| lender.lend());
             dialler.take_if(|dialler| !events[2].is_empty() && !network::answer_dial(dialler));
         }
         descendants::kill_all(|pid, status| self.exited(pid, status));

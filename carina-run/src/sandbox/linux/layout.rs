@@ -13,7 +13,7 @@ use super::namespaces::unavailable;
 use super::overlays::Overlays;
 use super::root::{Root, SPARE};
 use crate::environment::Environment;
-use crate::sandbox::caches::Cache;
+use crate::sandbox::caches::{Cache, Layer};
 use crate::sandbox::view::Access;
 use crate::sandbox::{Sandbox, settings};
 
@@ -39,7 +39,7 @@ enum Step<'a> {
     Home,
     Terminals,
     Link(PathBuf),
-    Overlay(&'a Cache),
+    Overlay(Layer<'a>),
     File(Vec<u8>),
 }
 
@@ -72,17 +72,18 @@ pub fn build(
             Step::File(content) => root.write(&path, &content),
             // Where a link cannot be made, the host's own is already in view.
             Step::Link(target) => root.link(&path, &target).or(Ok(())),
-            Step::Overlay(cache) => {
+            Step::Overlay(layer @ Layer { cache, part, .. }) => {
                 if let Err(cause) =
-                    overlays.mount(cache).and_then(|new| root.attach_folder(&path, new))
+                    overlays.mount(layer).and_then(|new| root.attach_folder(&path, new))
                 {
                     notes.push(format!(
                         "{} starts empty, since the host's cannot be overlaid: {cause}",
                         path.display()
                     ));
                     let own = cache.own_copy(&own_caches(sandbox));
-                    let _ =
-                        make_own_copy(sandbox, cache).and_then(|()| root.bind(&path, &own, INERT));
+                    if part.is_none() && make_own_copy(sandbox, cache).is_ok() {
+                        let _ = root.bind(&path, &own, INERT);
+                    }
                 }
                 Ok(())
             }
@@ -156,7 +157,7 @@ fn plan<'a>(
         if cache.granted {
             continue;
         } else if let Some(host) = &cache.host {
-            steps.insert(cache.path.clone(), Step::Overlay(cache));
+            steps.extend(cache.layers().map(|layer| (layer.place(), Step::Overlay(layer))));
             let copy = |name| {
                 Some((cache.path.join(name), settings::without_credentials(&host.join(name))?))
             };

@@ -3,26 +3,31 @@
 //! Mounting an overlay takes as long as twenty other mounts, since the kernel tries out its work
 //! folder on the disk. So caches in HOME are cut from one overlay of HOME, of which no more is shown.
 
+mod changes;
+mod lending;
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, mknodat, openat2};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::mount::{INERT, attach, copy_mount, new_mount};
 use crate::sandbox::Sandbox;
-use crate::sandbox::caches::Cache;
+use crate::sandbox::caches::Layer;
+use changes::Changes;
+pub use lending::Lender;
 
 /// The folder of the changes, which is laid out as HOME is, and the work folder of HOME's overlay.
 const HOME: &str = "home";
 
 pub struct Overlays<'a> {
-    home: &'a Path,
+    sandbox: &'a Sandbox<'a>,
     folder: PathBuf,
-    /// Commands share their changes, but mounting empties a work folder, so each locks a set of them.
-    slot: Option<File>,
+    /// Once there is an overlay.
+    pub lender: Option<Lender>,
     work_folders: Vec<File>,
     /// Once it has been tried. The kernel refuses it if anything is mounted in HOME.
     of_home: Option<Option<OwnedFd>>,
@@ -31,28 +36,27 @@ pub struct Overlays<'a> {
 impl<'a> Overlays<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let folder = sandbox.state.join("overlays");
-        Self { home: &sandbox.home, folder, slot: None, work_folders: Vec::new(), of_home: None }
+        Self { sandbox, folder, lender: None, work_folders: Vec::new(), of_home: None }
     }
 
-    pub fn mount(&mut self, cache: &Cache) -> io::Result<OwnedFd> {
-        let host = cache.host.as_ref().ok_or(ErrorKind::NotFound)?;
-        let upper = self.changes_to(cache)?;
-        let home = self.home;
-        let is_in_home = *host == home.join(cache.kind.default)
-            && host.metadata()?.dev() == home.metadata()?.dev();
-        if is_in_home && self.of_home.is_none() {
-            self.of_home = Some(self.overlay_home().ok());
-        }
-        match self.of_home.as_ref().and_then(Option::as_ref).filter(|_| is_in_home) {
-            Some(whole) => {
-                let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-                copy_mount(
-                    &openat2(whole, cache.kind.default, flags, Mode::empty(), resolve)?,
-                    INERT,
-                )
+    /// A mount to be attached before [`Self::finish`].
+    pub fn mount(&mut self, layer: Layer) -> io::Result<OwnedFd> {
+        let changes = Changes::of(layer, &self.folder, self.sandbox)?;
+        let key = format!("{} {:?}", layer.name(), layer.host);
+        let borrowed = self.lender()?.borrow(&key)?;
+        changes.prepare(borrowed.is_none())?;
+        match borrowed {
+            Some(mount) => Ok(mount),
+            None => {
+                let mount = self.mount_anew(layer, &changes.upper)?;
+                self.lender()?.offer(key, &mount).map(|()| mount)
             }
-            None => self.overlay(host, &upper, &cache.name()),
         }
+    }
+
+    /// Lets the workspace's next command start.
+    pub fn finish(&mut self) {
+        self.lender.iter_mut().for_each(Lender::end_turn);
     }
 
     /// Does while the command runs what the next one would have to do before it starts.
@@ -60,26 +64,30 @@ impl<'a> Overlays<'a> {
         self.work_folders.iter().for_each(forget_mount);
     }
 
-    /// Makes the upper folder of `cache`.
-    fn changes_to(&self, cache: &Cache) -> io::Result<PathBuf> {
-        let upper = self.folder.join(HOME).join(cache.kind.default);
-        if !upper.exists() {
-            fs::create_dir_all(&upper)?;
-            // Where the first layout of this folder kept it.
-            let _ = fs::rename(self.folder.join(cache.name()), &upper);
+    fn lender(&mut self) -> io::Result<&mut Lender> {
+        let lender = self.lender.take().map_or_else(|| Lender::take_turn(&self.folder), Ok)?;
+        Ok(self.lender.insert(lender))
+    }
+
+    fn mount_anew(&mut self, layer: Layer, upper: &Path) -> io::Result<OwnedFd> {
+        let (home, below_home) = (&self.sandbox.home, layer.cache.kind.default);
+        let is_in_home = layer.part.is_none()
+            && layer.host == home.join(below_home)
+            && layer.host.metadata()?.dev() == home.metadata()?.dev();
+        if is_in_home && self.of_home.is_none() {
+            self.of_home = Some(self.overlay_home().ok());
         }
-        // A whiteout hides the host's file for good, however the host replaces it.
-        for name in cache.kind.credentials {
-            match mknodat(CWD, upper.join(name), FileType::CharacterDevice, Mode::empty(), 0) {
-                Err(rustix::io::Errno::EXIST) => {}
-                other => other?,
+        match self.of_home.as_ref().and_then(Option::as_ref).filter(|_| is_in_home) {
+            Some(whole) => {
+                let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+                copy_mount(&openat2(whole, below_home, flags, Mode::empty(), resolve)?, INERT)
             }
+            None => self.overlay(layer.host, upper, &layer.name()),
         }
-        Ok(upper)
     }
 
     fn overlay_home(&mut self) -> io::Result<OwnedFd> {
-        let whole = self.overlay(self.home, &self.folder.join(HOME), HOME)?;
+        let whole = self.overlay(&self.sandbox.home, &self.folder.join(HOME), HOME)?;
         // Before Linux 6.15 only an attached mount can be copied. This place goes with the old root.
         let place = self.work_folders.last().ok_or(ErrorKind::NotFound)?;
         attach(&whole, place)?;
@@ -87,28 +95,12 @@ impl<'a> Overlays<'a> {
     }
 
     fn overlay(&mut self, lower: &Path, upper: &Path, name: &str) -> io::Result<OwnedFd> {
-        let work = by_descriptor(self.slot()?).join(name);
+        let work = by_descriptor(&self.lender()?.slot).join(name);
         let work = File::open(&work).or_else(|_| fs::create_dir(&work).and(File::open(&work)))?;
         forget_mount(&work);
         let mounted = stack([&File::open(lower)?, &File::open(upper)?, &work]);
         self.work_folders.push(work);
         mounted
-    }
-
-    fn slot(&mut self) -> io::Result<&File> {
-        let mut number = 0;
-        loop {
-            if let Some(ref lock) = self.slot {
-                return Ok(lock);
-            }
-            let path = self.folder.join(format!("work-{number}"));
-            fs::create_dir_all(&path)?;
-            let lock = File::open(&path)?;
-            match lock.try_lock() {
-                Err(fs::TryLockError::WouldBlock) => number += 1,
-                locked => self.slot = locked.map(|()| Some(lock))?,
-            }
-        }
     }
 }
 
