@@ -31,7 +31,7 @@ pub fn with_tree<T>(call: &Call, work: impl FnOnce(&mut Tree) -> T) -> Result<T>
         )
         .with_hint("use `search`, `list` and `read`"));
     }
-    with_tree_of(call.broker, variables(call), work)
+    Ok(with_tree_of(call.broker, variables(call), work))
 }
 
 /// The same for work that outlasts its call, from which it has kept the [`variables`].
@@ -39,14 +39,14 @@ pub fn with_tree_of<T>(
     broker: &Broker,
     variables: BTreeMap<String, String>,
     work: impl FnOnce(&mut Tree) -> T,
-) -> Result<T> {
+) -> T {
     let resident = broker.state::<Resident>();
     let mut slot = resident.tree.lock();
     let tree = slot.get_or_insert_with(|| Tree::new(broker.workspace.root.path()));
-    tree.refresh(variables)?;
+    tree.refresh(variables);
     resident.is_followed.store(tree.is_followed(), Ordering::Relaxed);
     resident.is_unwatchable.store(!tree.is_watched(), Ordering::Relaxed);
-    Ok(work(tree))
+    work(tree)
 }
 
 /// Those of the caller's that bear on what is ignored.
@@ -83,9 +83,9 @@ pub fn start_following(call: &Call) {
         return;
     }
     let (broker, variables) = (Arc::clone(call.broker), variables(call));
-    // Failing either way, later calls go on walking.
+    // Without a thread, later calls go on walking.
     let _ = thread::Builder::new().spawn(move || {
-        let _ = with_tree_of(&broker, variables, |_| ());
+        with_tree_of(&broker, variables, |_| ());
         resident.is_starting.store(false, Ordering::Relaxed);
     });
 }

@@ -78,7 +78,7 @@ impl Snapshots {
     fn catch_up(&self, ledger: &mut Ledger, author: Author) -> Result<()> {
         let Self { broker, variables, cap } = self;
         let secrets = Secrets::now(broker.workspace.root.path())?;
-        let news = resident::with_tree_of(broker, variables.clone(), |tree| ledger.news(tree))?;
+        let news = resident::with_tree_of(broker, variables.clone(), |tree| ledger.news(tree));
         let rules = Rules { cap: *cap, is_secret: &|path| secrets.contains(path), variables };
         ledger.take_in(news, &rules, author);
         Ok(())

@@ -47,7 +47,7 @@ fn a_damaged_index_is_rebuilt() {
     let (expected, store) = (wait(&broker), broker.state_dir().join("code/store"));
     for ending in ["store", "term", "json"] {
         broker.cli(&["stop"]).exits(0);
-        let files = fs::read_dir(store.join("v1")).unwrap().map(|entry| entry.unwrap().path());
+        let files = fs::read_dir(store.join("v2")).unwrap().map(|entry| entry.unwrap().path());
         let chosen = files.filter(|path| path.extension().is_some_and(|it| it == ending));
         for path in chosen.chain([store.join("graph")]) {
             let mut bytes = fs::read(&path).unwrap();

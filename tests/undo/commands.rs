@@ -178,6 +178,17 @@ fn an_ignored_folder_that_is_moved_into_sight_is_listed_and_left() {
 }
 
 #[test]
+fn an_ignored_file_that_comes_into_sight_keeps_its_only_copy() {
+    let broker = trusting(PROJECT);
+    ["build/a", "build/b", "build/d/c"].iter().for_each(|path| broker.write(path, "kept\n"));
+    sleep(Duration::from_millis(30));
+    let script = "mv build/a a; mv build/b b; echo -n >> b; touch b; mv build/d d; chmod +x d/c";
+    undo(&broker, &run(&broker, &format!("{script}; ln .gitignore linked")));
+    assert_eq!(["a", "b", "d/c"].map(|path| broker.read(path)), ["kept\n"; 3]);
+    assert!(!broker.root.join("linked").exists());
+}
+
+#[test]
 fn a_tracked_file_counts_even_where_searches_ignore_it() {
     let broker = trusting("//- .ignore\nvendor/\n//- vendor/lib.js\nlib\n//- docs/a.md\na\n");
     run(&broker, "echo '*' > docs/.ignore");

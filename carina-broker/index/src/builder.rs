@@ -106,7 +106,7 @@ fn read_part(index: &Index, writer: &Writer, spent: &AtomicU64, budget: u64) -> 
         let Some(job) = index.state.lock().catalog.next_job() else { break };
         let (card, entry) =
             ingest::ingest(&index.root, &job.path, job.known.as_deref(), &mut terms);
-        spent.fetch_add(FILE_BYTES + card.stamp.size().min(MAX_FILE_BYTES), Ordering::Relaxed);
+        spent.fetch_add(FILE_BYTES + card.stamp.size.min(MAX_FILE_BYTES), Ordering::Relaxed);
         if let Some(entry) = entry {
             job.known.iter().for_each(|known| writer.remove(known.id));
             writer.add(&card, entry)?;

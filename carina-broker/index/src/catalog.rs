@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use carina_workspace::Root;
 
-use crate::ingest::{Card, Stamp};
+use crate::ingest::{Card, stamp};
 
 #[derive(Default)]
 struct Slot {
@@ -74,7 +74,7 @@ impl Catalog {
         match self.slots.get_mut(path) {
             None => drop(self.slots.insert(path.into(), Slot::default())),
             Some(Slot { card: Some(card), current: current @ true, .. })
-                if card.stamp != Stamp::of(root, path) =>
+                if card.stamp != stamp(root, path) =>
             {
                 *current = false
             }
@@ -126,7 +126,7 @@ impl Catalog {
                 self.obsolete.push(card);
                 continue;
             };
-            let current = card.stamp == Stamp::of(root, &card.path);
+            let current = card.stamp == stamp(root, &card.path);
             *slot = Slot { card: Some(card), current, queued: false };
         }
         self.generation += 1;

@@ -1,11 +1,10 @@
 //! From one file on disk to everything that is stored about it.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use carina_workspace::Root;
+use carina_workspace::{Root, Stamp};
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use rustc_hash::FxHashSet;
@@ -21,10 +20,6 @@ use crate::{manifest, paths};
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Two writes this close together may get the same time from the kernel.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
-
-/// Changes whenever a file does.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(u64, u64, (i64, i64), (i64, i64));
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
@@ -62,21 +57,9 @@ pub struct Entry {
     pub chunks: Vec<Chunk>,
 }
 
-impl Stamp {
-    /// The default if there is no such file.
-    pub fn of(root: &Root, path: &str) -> Self {
-        root.path().join(path).symlink_metadata().map_or(Self::default(), |it| Self::from(&it))
-    }
-
-    pub fn size(self) -> u64 {
-        self.0
-    }
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(it: &Metadata) -> Self {
-        Self(it.size(), it.ino(), (it.mtime(), it.mtime_nsec()), (it.ctime(), it.ctime_nsec()))
-    }
+/// The default if there is no such file.
+pub fn stamp(root: &Root, path: &str) -> Stamp {
+    root.path().join(path).symlink_metadata().map_or(Stamp::default(), |it| Stamp::from(&it))
 }
 
 pub fn identify(path: &str, text: &str) -> u64 {
@@ -113,8 +96,8 @@ pub fn ingest(
     known: Option<&Card>,
     terms: &mut Terms,
 ) -> (Card, Option<Entry>) {
-    let stamp = Stamp::of(root, path);
-    let changed = Duration::new(stamp.3.0.max(0) as u64, stamp.3.1 as u32);
+    let stamp = stamp(root, path);
+    let changed = Duration::new(stamp.changed.0.max(0) as u64, stamp.changed.1 as u32);
     let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().abs_diff(changed);
     std::thread::sleep(CLOCK_TICK.saturating_sub(age));
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use carina_schemas::{Context, Error, Result};
 use carina_workspace::state;
+use tantivy::directory::MmapDirectory;
 use tantivy::indexer::LogMergePolicy;
 use tantivy::postings::Postings;
 use tantivy::schema::{
@@ -23,7 +24,7 @@ use crate::facts::{Outline, Ref};
 use crate::ingest::{Card, Entry};
 
 /// Raise it whenever a grammar, a query or anything stored changes: an older index is then rebuilt.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const WRITER_BYTES: usize = 60 << 20;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// Merging larger segments would cost more than searching them apart does.
@@ -71,6 +72,7 @@ pub fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 pub struct Store {
+    folder: MmapDirectory,
     index: tantivy::Index,
     reader: IndexReader,
 }
@@ -80,9 +82,10 @@ impl Store {
     pub fn open(dir: &Path) -> Result<(Self, Vec<Card>)> {
         let (home, current) = (dir.join("store"), dir.join(format!("store/v{FORMAT_VERSION}")));
         let reuse = || -> tantivy::Result<_> {
-            let index = tantivy::Index::open_in_dir(&current)?;
+            let folder = MmapDirectory::open(&current)?;
+            let index = tantivy::Index::open(folder.clone())?;
             let intact = index.schema() == schema() && index.validate_checksum()?.is_empty();
-            let store = intact.then(|| Self::of(index)).transpose()?;
+            let store = intact.then(|| Self::of(folder, index)).transpose()?;
             Ok(store.and_then(|store| store.cards().map(|cards| (store, cards))))
         };
         if let Ok(Some(reused)) = reuse() {
@@ -98,14 +101,14 @@ impl Store {
             docstore_compress_dedicated_thread: false,
             ..IndexSettings::default()
         };
-        let created =
-            tantivy::Index::builder().schema(schema()).settings(settings).create_in_dir(&current);
-        Ok((created.and_then(Self::of).map_err(failed)?, Vec::new()))
+        let folder = MmapDirectory::open(&current).map_err(failed)?;
+        let index = tantivy::Index::create(folder.clone(), schema(), settings).map_err(failed)?;
+        Ok((Self::of(folder, index).map_err(failed)?, Vec::new()))
     }
 
-    fn of(index: tantivy::Index) -> tantivy::Result<Self> {
+    fn of(folder: MmapDirectory, index: tantivy::Index) -> tantivy::Result<Self> {
         let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual);
-        Ok(Self { reader: reader.doc_store_cache_num_blocks(1).try_into()?, index })
+        Ok(Self { reader: reader.doc_store_cache_num_blocks(1).try_into()?, folder, index })
     }
 
     fn cards(&self) -> Option<Vec<Card>> {
@@ -151,6 +154,8 @@ impl Store {
     /// What has been committed so far. Later commits do not change it.
     pub fn reader(&self) -> Result<Reader> {
         self.reader.reload().map_err(failed)?;
+        // Nothing else makes it forget the files that it once mapped, several for each commit.
+        self.folder.get_cache_info();
         let searcher = self.reader.searcher();
         let columns = |segment: &SegmentReader| {
             let column = |name| segment.fast_fields().u64(name);

@@ -33,7 +33,7 @@ pub struct Ledger {
     copied: u64,
     /// The files with no source. They are tried again when the room or git's index has changed.
     uncaptured: BTreeSet<Key>,
-    tried_with: Option<(u64, i64, i64)>,
+    tried_with: Option<carina_workspace::Stamp>,
     recordings: BTreeMap<Ticket, Recording>,
 }
 

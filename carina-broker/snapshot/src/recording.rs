@@ -57,7 +57,7 @@ pub struct Recording {
 /// A recording that has ended. Its contents are read as they are asked for.
 pub struct Recorded {
     spans: Vec<(Key, Vec<Span>)>,
-    /// Ignored files whose folder was moved into sight. Undo would delete their only copy.
+    /// Ignored files that were moved into sight, or added to git. Undo would delete their only copy.
     pub moved_in: Vec<PathBuf>,
     pub made_folders: Vec<PathBuf>,
     /// With their permissions.
@@ -144,8 +144,10 @@ impl Recording {
             let (None, Some(Version { stamp, .. })) = (before, after) else { return false };
             let changed =
                 UNIX_EPOCH + Duration::new(stamp.changed.0.max(0) as u64, stamp.changed.1);
+            // A new link to an old file is not its only name.
+            let may_be_the_old = rules_changed || !stamp.has_other_links;
             !known.contains(&stamp.inode)
-                && (changed < started || (rules_changed && is_older(path) == Some(true)))
+                && (changed < started || (may_be_the_old && is_older(path) == Some(true)))
         };
         let is_secret =
             |span: &Span| span.versions().any(|version| version.source == Source::Secret);

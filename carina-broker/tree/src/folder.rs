@@ -5,7 +5,8 @@ use nix::sys::inotify::WatchDescriptor;
 
 use crate::RelativePath;
 
-/// An entry's number, by which a reader can keep tables. It is small, and never given out again.
+/// An entry's number, by which a reader can keep tables. It is small, and keeps its meaning until the
+/// tree says that any file may have changed.
 pub type Id = usize;
 
 #[derive(Default)]
@@ -73,6 +74,14 @@ impl Folder {
                 open.extend(child.inside.as_ref().map(|folder| folder.children.iter()));
                 return Some(child);
             }
+        })
+    }
+
+    /// Numbers all that is below it from `first` on, and returns the next number.
+    pub fn renumber(&mut self, first: Id) -> Id {
+        self.children.iter_mut().chain(&mut self.ignored).fold(first, |id, child| {
+            child.id = id;
+            child.inside.as_mut().map_or(id + 1, |folder| folder.renumber(id + 1))
         })
     }
 

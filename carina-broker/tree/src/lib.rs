@@ -18,7 +18,6 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use carina_scan::Surveyor;
-use carina_schemas::Result;
 use carina_workspace::as_path;
 
 pub use crate::folder::Id;
@@ -45,6 +44,7 @@ pub struct Tree {
     surveyor: Surveyor,
     top: Folder,
     next_id: Id,
+    renumber_at: Id,
     /// The folders that have a `.git`.
     repositories: BTreeSet<RelativePath>,
     outdated: Outdated,
@@ -76,6 +76,7 @@ impl Tree {
             surveyor: Surveyor::default(),
             top: Folder::default(),
             next_id: 0,
+            renumber_at: MAX_CHANGES_KEPT,
             repositories: root.join(".git").exists().then(Box::default).into_iter().collect(),
             outdated: Outdated::default(),
             has_gaps: true,
@@ -90,7 +91,7 @@ impl Tree {
     }
 
     /// Takes in all that has happened. `variables` are the caller's, for git's global ignore file.
-    pub fn refresh(&mut self, variables: BTreeMap<String, String>) -> Result<()> {
+    pub fn refresh(&mut self, variables: BTreeMap<String, String>) {
         let mut change = self.rule_files.change();
         if std::mem::take(&mut self.has_gaps) || variables != self.variables {
             (self.variables, change) = (variables, Some(Change::Rules));
@@ -112,7 +113,17 @@ impl Tree {
         if self.changes.len() > MAX_CHANGES_KEPT {
             self.lose_track();
         }
-        Ok(())
+        if self.next_id > self.renumber_at {
+            self.renumber();
+        }
+    }
+
+    /// Readers size their tables by the highest id, which files that come and go would raise for ever.
+    fn renumber(&mut self) {
+        self.next_id = self.top.renumber(0);
+        self.renumber_at = 2 * self.next_id + MAX_CHANGES_KEPT;
+        self.verdicts = Verdicts::default();
+        self.lose_track();
     }
 
     /// Whether events keep it current and complete. If not, each refresh is a whole walk.

@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use carina_workspace::as_path;
 use carina_workspace::git::Repository;
+use carina_workspace::{Stamp, as_path};
 
 use crate::RelativePath;
-
-type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(Default)]
 pub struct RuleFiles {
@@ -17,7 +15,7 @@ pub struct RuleFiles {
     pub repositories: BTreeSet<RelativePath>,
     /// Those of them where it is no repository, as when `git init` is half done.
     pretenders: Vec<PathBuf>,
-    files: BTreeMap<PathBuf, Stamp>,
+    files: BTreeMap<PathBuf, Option<Stamp>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,12 +59,11 @@ impl RuleFiles {
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
+fn stamp(path: &Path) -> Option<Stamp> {
     // A `.git` folder changes with every command, and only its being there counts.
     let about = path.metadata().ok()?;
-    Some(if about.is_dir() {
-        (about.ino(), 0, 0, 0)
-    } else {
-        (about.ino(), about.len(), about.ctime(), about.ctime_nsec())
+    Some(match about.is_dir() {
+        true => Stamp { inode: about.ino(), ..Stamp::default() },
+        false => Stamp::from(&about),
     })
 }

@@ -59,9 +59,7 @@ impl Mirror {
     /// Returns how many files it had to look at, or `None` for all.
     #[track_caller]
     fn catch_up(&mut self, after: &str) -> Option<usize> {
-        self.tree
-            .refresh([("HOME".to_owned(), self.home.to_str().unwrap().to_owned())].into())
-            .unwrap();
+        self.tree.refresh([("HOME".to_owned(), self.home.to_str().unwrap().to_owned())].into());
         let read = |path: &Path| (path.to_owned(), fs::read(self.root.join(path)).unwrap());
         let changes = self.tree.changes_since(&mut self.cursor);
         let looked_at = changes.as_ref().map(Vec::len);
@@ -202,6 +200,20 @@ fn outside_a_repository_the_parents_rules_do_not_count() {
     // As in the daemon. No test here uses a relative path.
     std::env::set_current_dir("/").unwrap();
     let mut tree = Tree::new(&root);
-    tree.refresh(BTreeMap::new()).unwrap();
+    tree.refresh(BTreeMap::new());
     assert_eq!(Vec::from_iter(tree.files()), [Path::new("a")]);
+}
+
+#[test]
+fn numbers_stay_small_however_many_files_come_and_go() {
+    let mut mirror = Mirror::new();
+    (0..2000).for_each(|file| mirror.write(&format!("0/{file}"), ""));
+    for round in 0..40 {
+        fs::rename(mirror.root.join(round.to_string()), mirror.root.join((round + 1).to_string()))
+            .unwrap();
+        mirror.catch_up("a rename");
+        let ids =
+            std::collections::BTreeSet::from_iter(mirror.tree.numbered_files().map(|(_, id)| id));
+        assert!(ids.len() == 2001 && ids.last() < Some(&60_000));
+    }
 }

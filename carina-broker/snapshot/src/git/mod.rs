@@ -3,7 +3,6 @@
 mod conversion;
 mod objects;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -49,9 +48,9 @@ impl Blob {
 }
 
 /// Changes when the workspace's index does.
-pub fn index_version(root: &Root) -> Option<(u64, i64, i64)> {
+pub fn index_version(root: &Root) -> Option<carina_workspace::Stamp> {
     let about = Repository::discover(root.path())?.git_dir.join("index").metadata().ok()?;
-    Some((about.ino(), about.ctime(), about.ctime_nsec()))
+    Some((&about).into())
 }
 
 /// The workspace's tracked paths for which `wanted` holds.

@@ -44,13 +44,13 @@ impl Service {
             let is_wanted = resident::with_tree_of(broker, variables.clone(), |tree| {
                 tree.is_followed()
                     && (effort == Effort::Always || tree.files().nth(MIN_FILES).is_some())
-            })?;
+            });
             if !is_wanted {
                 return Ok(());
             }
             let workspace = &broker.workspace;
             let index = TextIndex::open(workspace.root.path(), workspace.state.join("text/index"))?;
-            resident::with_tree_of(broker, variables, |tree| index.follow(tree))?;
+            resident::with_tree_of(broker, variables, |tree| index.follow(tree));
             self.index.get_or_init(|| index);
         }
         let _busy = broker.begin_shared_work();
