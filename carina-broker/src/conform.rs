@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::launch::Launch;
 use crate::pipeline::Call;
+use crate::wording::abridged;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_MEMORY_BYTES: u64 = 2 << 30;
@@ -74,12 +75,4 @@ fn unusable(why: &str) -> Error {
         "invalid_schema",
         abridged(format!("no arguments can be checked against the schema: {why}"), 400),
     )
-}
-
-pub fn abridged(mut text: String, most: usize) -> String {
-    if text.len() > most {
-        text.truncate(text.floor_char_boundary(most));
-        text.push('…');
-    }
-    text
 }

@@ -33,6 +33,7 @@ mod timeline;
 mod tools;
 mod watch;
 mod web;
+mod wording;
 mod workspace;
 
 pub use cli::{Cli, main};

@@ -39,6 +39,12 @@ fn names_secret(name: &str) -> bool {
     SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
+/// For a header, a query's parameter or a file, where a wrong guess costs less than for a variable.
+pub fn may_name_credential(name: &str) -> bool {
+    let words = ["auth", "cookie", "cred", "key"];
+    names_secret(name) || words.iter().any(|word| name.to_ascii_lowercase().contains(word))
+}
+
 /// The values of those variables whose names say that they are secret.
 pub fn secret_values(environment: &BTreeMap<String, String>) -> Vec<String> {
     let chosen = environment

@@ -39,7 +39,7 @@ impl Workspace {
             }
         };
         let guarded = [
-            ("HOME", env::home_dir()),
+            ("HOME", carina_workspace::names::home_dir()),
             ("the state", state::state_dir().ok()),
             ("the settings", state::config_dir().ok()),
         ];

@@ -92,6 +92,20 @@ fn a_denial_gives_the_agent_its_reason() {
 }
 
 #[test]
+fn a_denial_reaches_every_identical_call_that_waits_and_no_later_one() {
+    let broker = broker();
+    let waiting = [(); 3].map(|()| broker.start("edit", edit("push", "pull")));
+    let id = broker.await_pending()["decision_id"].as_str().unwrap().to_owned();
+    let is_held = |event: &&Value| event["type"] == "ToolCallApprovalRequired";
+    eventually("all to wait", || {
+        (broker.events().iter().filter(is_held).count() == 3).then_some(())
+    });
+    broker.cli(&["deny", &id]).exits(0);
+    assert_eq!(waiting.map(|call| finish(call)["status"].clone()), ["denied"; 3]);
+    assert_ne!(broker.held("edit", edit("push", "pull")), id);
+}
+
+#[test]
 fn held_calls_and_approvals_survive_a_crash() {
     let broker = broker();
     let id = broker.held("edit", edit("push", "pull"));

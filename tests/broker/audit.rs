@@ -222,3 +222,11 @@ fn call_mcp_and_follow_tell_the_same_story() {
     follower.wait().unwrap();
     assert_eq!(broker.cli(&["audit", "show", "--since=2999-01-01T00:00:00Z"]).exits(0).text(), "");
 }
+
+#[test]
+fn an_export_does_not_replace_the_log() {
+    let broker = Broker::new("");
+    let log = broker.log_file(broker.call("list", json!({}))["session_id"].as_str().unwrap());
+    broker.cli(&["audit", "export", log.to_str().unwrap()]).exits(2);
+    broker.cli(&["audit", "verify"]).exits(0);
+}

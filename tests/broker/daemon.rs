@@ -157,4 +157,7 @@ fn a_session_keeps_its_profile() {
         "profile_mismatch"
     );
     assert_eq!(broker.cli(&["session"]).exits(0).last()["profile"], "read-only");
+    let next =
+        carina_tests::Run::run(broker.prepare(&["session", "new"]).env("CARINA_SESSION", &id));
+    assert_ne!(next.exits(0).last()["session_id"], id);
 }

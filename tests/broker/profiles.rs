@@ -128,8 +128,9 @@ fn a_workspaces_settings_only_narrow_until_that_content_is_trusted() {
 
     broker.write(".carina/profile.toml", format!("{settings}# changed\n"));
     assert_eq!(remember(), "approval_required");
-    broker.write(".carina/profile.toml", settings);
+    std::fs::remove_file(broker.root.join(".carina/profile.toml")).unwrap();
     broker.cli(&["trust", "--revoke"]).exits(0);
+    broker.write(".carina/profile.toml", settings);
     assert_eq!(remember(), "approval_required");
 }
 

@@ -74,3 +74,13 @@ fn a_report_can_fail_a_job() {
     broker.cli(&["--session=clean", "call", "list"]).exits(0);
     broker.cli(&["--session=clean", "audit", "report", "--fail-on-denial"]).exits(0);
 }
+
+#[test]
+fn a_gate_does_not_pass_by_judging_another_profiles_session() {
+    let broker = Broker::new("");
+    broker.output("list", json!({}));
+    broker.cli(&["--profile=ci-runner", "call", "patch", "path=stray", "content=x"]).exits(0);
+    let gate = ["audit", "report", "--fail-on-changes-outside=reports"];
+    assert!(broker.cli(&gate).exits(2).text().contains("ci-runner"));
+    broker.cli(&[&["--profile=ci-runner"], &gate[..]].concat()).exits(1);
+}

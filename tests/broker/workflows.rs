@@ -104,6 +104,11 @@ fn outputs_pass_as_data_wherever_they_stand_in_a_script() {
         json!(["printf", "%s", "${data}"]),
         json!(["env", "sh", "-ec", "printf %s ${data}"]),
         json!(["sh", "-c", "printf %s \"$1\"", "sh", "${data}"]),
+        json!(["bash", "-euo", "pipefail", "-c", "printf %s ${data}"]),
+        json!(["sh", "-e", "second.sh", "-c", "${data}"]),
+        json!(["python3", "-u", "second.py", "-c", "${data}"]),
+        json!("sh -c 'printf %s \"$1\"' sh ${data}"),
+        json!("sh -c true; sh second.sh -c ${data}"),
     ];
     let mut steps = vec![json!({"id": "data", "tool": "read", "args": {"path": "a.txt"}})];
     steps.extend(
@@ -114,11 +119,25 @@ fn outputs_pass_as_data_wherever_they_stand_in_a_script() {
     );
     let broker = unattended(steps.into());
     broker.write("a.txt", format!("{hostile}\n"));
+    broker.write("second.sh", "printf %s \"$2\"");
+    broker.write("second.py", "import sys; print(sys.argv[2], end='')");
     let result = run(&broker);
     for (step, script) in result["output"]["steps"].as_array().unwrap()[1..].iter().zip(&scripts) {
         assert_eq!(step["output"]["stdout"], hostile, "{script}: {step}");
     }
     assert!(!broker.root.join("ran").exists());
+}
+
+#[test]
+fn outputs_pass_as_data_to_a_check_and_a_score() {
+    let args = json!({"candidates": [{"files": [{"path": "b", "new_content": "b"}]}], "command": "test ${a} = '; echo 42'", "score": "echo 1; : ${a}"});
+    let broker = unattended(json!([
+        {"id": "a", "tool": "read", "args": {"path": "a.txt"}},
+        {"id": "best", "tool": "best_of_n", "args": args},
+    ]));
+    broker.write("a.txt", "; echo 42");
+    let best = &run(&broker)["output"]["steps"][1];
+    assert_eq!(best["output"]["candidates"][0]["score"], 1.0, "{best}");
 }
 
 #[test]
@@ -169,7 +188,15 @@ fn mistakes_are_refused_before_anything_runs() {
         (command("x", &[], "echo $(( ${first} + 1 ))"), "arithmetic"),
         (command("x", &[], "cat <<E\n${first}\nE"), "here-document"),
         (command("x", &[], json!(["python3", "-c", "print('${first}')"])), "code for python"),
-        (json!({"id": "x", "tool": "raed"}), "no tool named"),
+        (json!({"id": "x", "tool": "raed"}), "no tool is named"),
+        (command("x", &[], json!(["node", "-r", "a", "--eval=${first}"])), "code for node"),
+        (command("x", &[], "env A=1 sh -c 'echo ${first}'"), "code for sh"),
+        (
+            command("x", &[], "x=$(bash -e \\\n  -c \"echo $(echo a; echo ${first})\")"),
+            "code for bash",
+        ),
+        (command("x", &[], "true && 'python3' -c ${first}"), "code for python"),
+        (json!({"id": "x", "tool": "list", "when": "${first} === 0"}), "write `when` as"),
         (json!({"id": "x", "tool": "read", "args": {"pth": "${first}"}}), "unknown field `pth`"),
         (json!({"id": "x", "agent": "nobody", "task": "x"}), "no agent is named"),
         (json!({"id": "x", "tool": "list", "task": "x"}), "either tool and args"),

@@ -86,6 +86,16 @@ def test_a_call_is_a_span_without_its_words(workspace, collector):
     assert not any(b"private" in body or b"sesame" in body for body in collector.bodies)
 
 
+def test_each_callers_spans_go_with_its_own_variables(workspace, collector):
+    for token in ["first", "second"]:
+        workspace.env["COLLECTOR_TOKEN"] = token
+        workspace.cli("--session", token, "call", "list")
+    workspace.cli("stop")
+    spans = collector.spans.queue
+    sent = {attributes(span)["session.id"]: by.headers["Authorization"] for by, _, span in spans}
+    assert sent == {"first": "Bearer first", "second": "Bearer second"}
+
+
 def test_a_plugins_calls_are_its_children(workspace, collector, tmp_path):
     (tmp_path / "p").mkdir()
     command = json.dumps(["carina-broker", "call", "list"])

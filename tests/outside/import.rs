@@ -18,7 +18,7 @@ fn a_clients_servers_are_added_and_work() {
     let servers = json!({
         "s": {"type": "http", "url": format!("http://127.0.0.1:{}/mcp", server.port), "headers": {"Authorization": "Bearer ${env:TOKEN}"}},
         "my tools": {"command": "python3", "args": ["-c", script], "env": {"PORT": 80, "API_KEY": "sk-0123456789abcdefghijklmn"}},
-        "files": {"command": "npx", "args": ["-y", "files", "."]},
+        "files": {"command": "npx", "args": ["-y", "files", ".", "my settings.json"]},
         "carina": {"command": "/usr/bin/carina-broker", "args": ["mcp"]},
         "old": {"type": "sse", "url": "https://example.com/sse"},
     });
@@ -33,6 +33,7 @@ fn a_clients_servers_are_added_and_work() {
     let records = broker.cli(&["servers", "import", "my settings.json"]).exits(0).of_type("server");
     assert_has(&records[0]["skipped"], "the broker itself");
     assert_has(&records[1]["advice"][0], "add \"${workspace}\" to its `read`");
+    assert_has(&records[1]["advice"][1], "${workspace}/my settings.json");
     let new = broker.read(CONFIG);
     assert!(new.starts_with(old) && new.matches('\n').count() == new.matches("\r\n").count());
 

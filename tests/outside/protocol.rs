@@ -82,6 +82,16 @@ fn a_result_is_bounded_and_says_so() {
         let both = json!({"content": [block("text", "text", text)], "structuredContent": {"n": 1}});
         assert_eq!(broker.text("mcp", of("raw", both)), shown);
     }
+    let wrapped = |texts: &[&str], value| {
+        let content = Vec::from_iter(texts.iter().map(|text| block("text", "text", text)));
+        broker.text(
+            "mcp",
+            of("raw", json!({"content": content, "structuredContent": {"result": value}})),
+        )
+    };
+    assert_eq!(wrapped(&["a", "2"], json!(["a", 2])), "a\n2\n");
+    assert_eq!(wrapped(&["Two rows"], json!([1, 2])), "Two rows\n{\"result\":[1,2]}\n");
+    assert!(wrapped(&["Many rows"], json!(long)).contains("raise limit"));
     broker.refused(
         "mcp",
         of("raw", json!({"content": 7, "isError": true})),

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Access, Capability, Need};
 
+const PINNED: &str = ", as pinned by ";
+
 /// This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,10 +43,9 @@ impl Rule {
             Need::Use { capability, subject } => {
                 Some(Self::Use { capability: *capability, subject: subject.clone() })
             }
-            Need::Outside { capability, name, pin } => Some(Self::Use {
-                capability: *capability,
-                subject: format!("{name}, as pinned by {pin}"),
-            }),
+            Need::Outside { capability, name, pin } => {
+                Some(Self::Use { capability: *capability, subject: format!("{name}{PINNED}{pin}") })
+            }
             Need::Server(_) | Need::Answer => None,
         }
     }
@@ -58,6 +59,16 @@ impl Rule {
             (Self::Access(held), Some(Self::Access(wanted))) => held.covers(&wanted),
             (_, wanted) => wanted.as_ref() == Some(self),
         }
+    }
+
+    /// The outside tool or plugin that both rules name, if it has changed from one to the other.
+    pub fn changed_since(&self, earlier: &Self) -> Option<&str> {
+        self.pinned().filter(|_| self != earlier && self.pinned() == earlier.pinned())
+    }
+
+    fn pinned(&self) -> Option<&str> {
+        let Self::Use { subject, .. } = self else { return None };
+        Some(subject.rsplit_once(PINNED)?.0)
     }
 }
 

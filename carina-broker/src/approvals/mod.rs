@@ -5,6 +5,7 @@ mod rules;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use carina_policy::Rule;
@@ -52,10 +53,15 @@ struct Entry {
     fingerprint: String,
     rules: Vec<Rule>,
     settlement: Option<Settlement>,
+    #[serde(skip)]
+    denial: Denial,
 }
 
+/// With its reason. An approval serves one call, but this reaches all the identical ones that wait.
+pub type Denial = Arc<OnceLock<Option<String>>>;
+
 pub enum Lookup {
-    Waiting(Box<Pending>),
+    Waiting(Box<Pending>, Denial),
     /// The operator's word, now used up, and the id of the decision.
     Settled(String, Settlement),
 }
@@ -102,7 +108,7 @@ impl Approvals {
         });
         if let Some(entry) = live {
             let Some(settlement) = entry.settlement.clone() else {
-                return Ok(Lookup::Waiting(entry.pending.clone().into()));
+                return Ok(Lookup::Waiting(entry.pending.clone().into(), entry.denial.clone()));
             };
             let decision_id = entry.pending.decision_id.clone();
             self.remove(&mut entries, &decision_id)?;
@@ -117,16 +123,18 @@ impl Approvals {
             )
             .with_hint("ask the user to go through `carina-broker pending`"));
         }
+        let denial = Denial::default();
         let entry = Entry {
             version: FORMAT_VERSION,
             pending: question.clone(),
             fingerprint,
             rules,
             settlement: None,
+            denial: denial.clone(),
         };
         self.save(&entry)?;
         entries.insert(question.decision_id.clone(), entry);
-        Ok(Lookup::Waiting(question.into()))
+        Ok(Lookup::Waiting(question.into(), denial))
     }
 
     /// Whether the operator spoke before `deadline` and before the question expired.
@@ -178,6 +186,9 @@ impl Approvals {
         }
         entry.settlement = Some(settlement);
         self.save(entry).inspect_err(|_| entry.settlement = None)?;
+        if let Some(Settlement::Denied { reason }) = &entry.settlement {
+            entry.denial.get_or_init(|| reason.clone());
+        }
         self.settled.notify_all();
         Ok(entry.pending.clone())
     }
@@ -185,8 +196,11 @@ impl Approvals {
     /// Withdraws a remembered rule, and the approval that came with it if no call has used that.
     pub fn revoke(&self, rule_id: &str) -> Result<RememberedRule> {
         let rule = self.rules.revoke(rule_id)?;
-        self.remove(&mut self.entries.lock(), &rule.decision_id)?;
-        Ok(rule)
+        self.use_up(&rule.decision_id).map(|()| rule)
+    }
+
+    pub fn use_up(&self, decision_id: &str) -> Result<()> {
+        self.remove(&mut self.entries.lock(), decision_id)
     }
 
     /// Drops what is out of time, and returns those of them that the operator never settled.

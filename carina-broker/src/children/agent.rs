@@ -18,6 +18,7 @@ use crate::session::{CHILD_PREFIX, Parent, Session};
 use crate::settings::{self, AgentDeclaration};
 use crate::stamps;
 use crate::tools::command::Printed;
+use crate::wording::unknown;
 
 const MAX_TASK_BYTES: usize = 1 << 20;
 
@@ -61,18 +62,8 @@ impl Agent {
     pub fn find(name: &str, profile: Option<&str>, call: &Call) -> Result<Self> {
         let agents = &call.settings.config.agents;
         let declared = agents.get(name).cloned().ok_or_else(|| {
-            let names: Vec<_> = agents.keys().map(String::as_str).collect();
-            let hint = match names.is_empty() {
-                true => {
-                    "the operator declares agents under [agents.NAME] in config.toml".to_owned()
-                }
-                false => format!("the agents are {}", names.join(", ")),
-            };
-            Error::new(
-                "unknown_agent",
-                format!("no agent is named {:?}", &name[..name.floor_char_boundary(64)]),
-            )
-            .with_hint(hint)
+            let if_none = "the operator declares agents under [agents.NAME] in config.toml";
+            unknown("unknown_agent", name, agents.keys(), if_none)
         })?;
         // A file's path would have the daemon read, and quote, whatever a caller names.
         if profile.is_some_and(|profile| !stamps::is_plain_name(profile)) {
@@ -200,10 +191,7 @@ impl Child {
         (self.answer, self.stderr, self.truncated) = (stdout, stderr, truncated);
         let Some(ending) = ending else { return Ok(()) };
         (self.exit_code, self.duration_ms) = (Some(ending.exit_code), ending.duration_ms);
-        if ending.shell_status == 0 {
-            return Ok(());
-        }
-        let how = ending.stop_note().unwrap_or_else(|| format!("exited with {}", ending.exit_code));
+        let Some(how) = ending.failure() else { return Ok(()) };
         let mut error = Error::new(
             if ending.timed_out { "timed_out" } else { "agent_failed" },
             format!("the agent {}: {how}", self.agent),

@@ -71,7 +71,6 @@ impl Copier {
 }
 
 fn holds_credentials(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    looks_secret(path.as_os_str().as_encoded_bytes())
-        || ["auth", "cred", "token", "secret"].iter().any(|word| name.contains(word))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    looks_secret(path.as_os_str().as_encoded_bytes()) || crate::redact::may_name_credential(&name)
 }

@@ -244,6 +244,12 @@ pub fn open_bundle(file: &Path) -> Result<impl Read + use<>> {
 
 /// A damaged log is exported as it is, since that is the evidence.
 fn export(target: &Arc<Target>, file: &Path) -> Result<()> {
+    // A log starts as a bundle does.
+    let state = target.workspace.state_home.canonicalize();
+    if file.canonicalize().is_ok_and(|file| state.is_ok_and(|state| file.starts_with(state))) {
+        let message = format!("{} is part of the broker's state", file.display());
+        return Err(Error::new("already_exists", message).with_hint("name another file"));
+    }
     let mut start = Vec::new();
     if file.is_file()
         && open_bundle(file)?.take(16).read_to_end(&mut start).context(file.display())? > 0

@@ -57,7 +57,7 @@ pub struct Cli {
 }
 
 /// Which workspace, profile and session a command is about.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "Scope")]
 pub struct Scope {
     /// [default: the enclosing git repository, else the current directory]

@@ -151,14 +151,18 @@ fn trust(scope: &Scope, file: Option<PathBuf>, revoke: bool) -> Result<()> {
     let path = file.map_or(Ok(WORKSPACE_PROFILE.into()), |file| {
         path::absolute(&file).context(file.display())
     })?;
+    let mut trusted = Trusted::load(&workspace)?;
+    if revoke {
+        let path = workspace.root.path().join(workspace.root.resolve(&path)?);
+        let record = json!({"type": "trust", "path": path.to_string_lossy(), "sha256": trusted.remove(&path)?, "trusted": false});
+        return print::report(&record, || format!("{} is no longer trusted.", path.display()));
+    }
     let source = Source::of_workspace(&workspace, &path)?
         .ok_or_else(|| Error::new("not_found", format!("there is no {}", path.display())))?;
-    let mut trusted = Trusted::load(&workspace)?;
-    if revoke { trusted.remove(&source) } else { trusted.add(&source) }?;
+    trusted.add(&source)?;
     let path = source.path.to_string_lossy();
-    let record = json!({"type": "trust", "path": path, "sha256": stamps::sha256(&source.text), "trusted": !revoke});
-    print::report(&record, || match revoke {
-        true => format!("{path} is no longer trusted."),
-        false => format!("{}\n\nTrusted {path} as shown above.", source.text.trim_end()),
+    let record = json!({"type": "trust", "path": path, "sha256": stamps::sha256(&source.text), "trusted": true});
+    print::report(&record, || {
+        format!("{}\n\nTrusted {path} as shown above.", source.text.trim_end())
     })
 }

@@ -7,9 +7,10 @@ use carina_schemas::cli::complain;
 use carina_schemas::{Context, Error, Result};
 use carina_workspace::Globs;
 
-use super::{NAME, Scope, audit, print};
+use super::{NAME, Scope, audit, print, standing_session};
 use crate::feed::Feed;
 use crate::report;
+use crate::session::Record;
 use crate::timeline::Timeline;
 
 const EXAMPLES: &str = "\
@@ -51,6 +52,9 @@ enum Format {
 impl Report {
     pub fn run(self, scope: &Scope) -> Result<u8> {
         let allowed = self.fail_on_changes_outside.as_deref().map(Globs::new).transpose()?;
+        if (self.fail_on_denial || allowed.is_some()) && !self.all && self.file.is_none() {
+            check_unambiguous(scope)?;
+        }
         let report =
             self.file.as_deref().map_or_else(|| of_sessions(scope, self.all), of_bundle)?;
         match self.format {
@@ -72,6 +76,23 @@ impl Report {
             .map(|failure| complain(NAME, &Error::new("report_failed", failure)))
             .count()
             .min(1) as u8)
+    }
+}
+
+/// A gate on the default profile's session would pass whatever ran under another profile.
+fn check_unambiguous(scope: &Scope) -> Result<()> {
+    let target = scope.target()?;
+    let is_other = |record: &Record| {
+        record.session_id == standing_session(&record.profile)
+            && record.session_id != target.hello.session_id
+    };
+    let is_named = scope.profile.is_some() || scope.named_session().is_some();
+    match Record::all(&target.workspace)?.into_iter().find(is_other).filter(|_| !is_named) {
+        Some(other) => {
+            Err(Error::new("usage", format!("calls were also made under {}", other.profile))
+                .with_hint("say which to judge, with --profile, --session or --all"))
+        }
+        None => Ok(()),
     }
 }
 

@@ -49,7 +49,11 @@ impl Command {
                 print::if_empty(&records, "No session has made a call here.")
             }
             Self::Session { action: Some(Action::New) } => {
-                let target = scope.identify(|_| stamps::new_id("s-"))?;
+                // The variable names the session that this one follows.
+                let is_inherited = scope.session == std::env::var("CARINA_SESSION").ok();
+                let session = scope.session.clone().filter(|_| !is_inherited);
+                let target =
+                    Scope { session, ..scope.clone() }.identify(|_| stamps::new_id("s-"))?;
                 print_session(&Client::new(std::sync::Arc::new(target)).ask(Request::Join)?)
             }
             Self::Session { action: Some(Action::End) } => {

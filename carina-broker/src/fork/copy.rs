@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use carina_schemas::{Context, Error, Result};
+use carina_workspace::Stamp;
 use carina_workspace::{Root, Visibility, VisibilityArgs, state};
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
@@ -15,9 +16,6 @@ use rayon::prelude::*;
 use super::folders::{is_git, walk};
 use super::ties;
 use crate::pipeline::Call;
-
-/// The inode, and the times of the last write and of the last change.
-type Stamp = (u64, [i64; 4]);
 
 pub struct Copy {
     place: PathBuf,
@@ -72,7 +70,7 @@ impl Copy {
                 }
                 made => Some(
                     made.and_then(|made| made.context(path.display()))
-                        .map(|made| (path, stamp(&made))),
+                        .map(|made| (path, Stamp::from(&made))),
                 ),
             }
         };
@@ -87,7 +85,7 @@ impl Copy {
         let outside_git = self.stamps.keys().filter(|path| !path.ancestors().any(is_git));
         let mut written: BTreeSet<_> = outside_git.cloned().collect();
         walk(&self.place, |path, about| {
-            if self.stamps.get(path) == Some(&stamp(about)) {
+            if self.stamps.get(path) == Some(&Stamp::from(about)) {
                 written.remove(path);
             } else if !about.is_dir() {
                 written.insert(path.to_owned());
@@ -119,8 +117,4 @@ fn copy_entry(
     }
     copy.set_permissions(about.permissions())?;
     copy.set_modified(about.modified()?)
-}
-
-fn stamp(about: &Metadata) -> Stamp {
-    (about.ino(), [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()])
 }

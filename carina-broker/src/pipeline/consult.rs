@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use carina_policy::{Grant, Held};
+use carina_policy::{Grant, Held, Rule};
 use carina_schemas::call::{Pending, PendingKind};
 use carina_schemas::event::EventType;
 use carina_schemas::{Error, Result};
@@ -34,7 +34,7 @@ pub fn consult(
         session_id: call.session.id().to_owned(),
         tool: tool.name.to_owned(),
         kind: question.kind,
-        reasons: held.reasons(),
+        reasons: [held.reasons(), changes(&rules, call)].concat(),
         detail: question.detail,
         remembers: rules.iter().map(ToString::to_string).collect(),
         options: question.options,
@@ -54,7 +54,7 @@ pub fn consult(
             }
             Ok(Some(held.approved()))
         }
-        Lookup::Waiting(pending) => {
+        Lookup::Waiting(pending, denial) => {
             trail.decision_id.clone_from(&pending.decision_id);
             let payload =
                 json!({"reasons": pending.reasons, "detail": stamps::digest(&pending.detail)});
@@ -63,9 +63,21 @@ pub fn consult(
                 call.notify(Update::Held(pending.clone()), &[]);
             }
             let spoke = call.broker.approvals.wait(&pending, deadline, call.cancel())?;
+            if let Some(reason) = denial.get() {
+                call.broker.approvals.use_up(&pending.decision_id)?;
+                return Err(Stop::Denied(operator_refusal(reason.clone())));
+            }
             if spoke { Ok(None) } else { Err(Stop::Held(pending)) }
         }
     }
+}
+
+/// The operator might otherwise take the question for one that they have answered.
+fn changes(wanted: &[Rule], call: &Call) -> Vec<String> {
+    let known = call.broker.approvals.rules.for_session(call.session.id());
+    let changed =
+        wanted.iter().filter_map(|rule| known.iter().find_map(|it| rule.changed_since(it)));
+    changed.map(|name| format!("{name} has changed since it was approved")).collect()
 }
 
 fn operator_refusal(reason: Option<String>) -> Error {

@@ -7,8 +7,8 @@ use carina_schemas::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::conform::abridged;
 use crate::servers::Name;
+use crate::wording::abridged;
 
 pub const FILE_NAME: &str = "plugin.toml";
 const FORMAT_VERSION: u32 = 1;

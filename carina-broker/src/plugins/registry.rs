@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use carina_schemas::{Context, Error, Result};
+use carina_schemas::{Context, Result};
 use carina_workspace::state;
 use serde::{Deserialize, Serialize};
+
+use crate::wording::unknown;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -31,10 +33,12 @@ impl Registry {
 
     pub fn get(&self, name: &str) -> Result<&Installed> {
         self.plugins.get(name).ok_or_else(|| {
-            let names: Vec<_> = self.plugins.keys().map(String::as_str).collect();
-            let name = &name[..name.floor_char_boundary(64)];
-            let hint = (!names.is_empty()).then(|| format!("the plugins are {}", names.join(", ")));
-            Error { hint, ..Error::new("unknown_plugin", format!("no plugin is named {name:?}")) }
+            unknown(
+                "unknown_plugin",
+                name,
+                self.plugins.keys(),
+                "the operator installs one with `carina-broker plugin install`",
+            )
         })
     }
 

@@ -64,14 +64,18 @@ pub fn servers(settings: &Value, workspace: &Path) -> Result<Vec<Imported>> {
         let mut advice = Vec::new();
         let entry = Name::try_from(name.clone())
             .and_then(|_| Entry::deserialize(entry).map_err(|cause| cause.to_string()));
-        Imported { table: entry.and_then(|entry| entry.declare(&mut advice)), name, advice }
+        Imported {
+            table: entry.and_then(|entry| entry.declare(workspace, &mut advice)),
+            name,
+            advice,
+        }
     };
     Ok(entries.into_iter().map(import).collect())
 }
 
 impl Entry {
     /// Nothing is granted but the host of a URL: the file may come from anybody's repository.
-    fn declare(self, advice: &mut Vec<String>) -> Result<Table, String> {
+    fn declare(self, workspace: &Path, advice: &mut Vec<String>) -> Result<Table, String> {
         if self.disabled {
             return Err("it is disabled".into());
         }
@@ -85,6 +89,12 @@ impl Entry {
                 let args = self.args.iter().map(|word| match word.strip_prefix('.') {
                     Some(rest) if rest.is_empty() || rest.starts_with('/') => {
                         format!("${{workspace}}{rest}")
+                    }
+                    _ if !word.starts_with('/')
+                        && word.contains(['.', '/'])
+                        && workspace.join(word).exists() =>
+                    {
+                        format!("${{workspace}}/{word}")
                     }
                     _ => respell(word),
                 });

@@ -32,6 +32,7 @@ use plan::Plan;
 use crate::cancel::CANCELLED;
 use crate::pipeline::Call;
 use crate::settings::Settings;
+use crate::wording::unknown;
 
 const TIMEOUT: &str = "server_timeout";
 const CALL_PATIENCE: Duration = Duration::from_secs(60);
@@ -88,12 +89,8 @@ impl Server {
     pub fn named(name: &str, call: &Call) -> Result<Self> {
         let declared = &call.settings.config.mcp_servers;
         let declaration = declared.get(name).cloned().ok_or_else(|| {
-            let names: Vec<_> = declared.keys().map(|name| &**name).collect();
-            Error::new(
-                "unknown_server",
-                format!("no server is named {:?}", switchboard::quoted(name)),
-            )
-            .with_hint(format!("the servers are {}", names.join(", ")))
+            let if_none = "the operator declares servers under [mcp_servers.NAME] in config.toml";
+            unknown("unknown_server", name, declared.keys().map(|name| &**name), if_none)
         })?;
         // In a fork a server runs on the fork's files, and ends with it.
         let pool: Arc<Pool> = call.fork().map_or_else(|| call.session.state(), |fork| fork.state());

@@ -17,8 +17,6 @@ use crate::tools::command;
 use crate::{redact, web};
 
 const GRACE_MS: u64 = 1000;
-/// Headers with one of these in their name carry a credential.
-const CREDENTIAL_WORDS: [&str; 5] = ["auth", "token", "key", "secret", "cookie"];
 /// A server would load code from its working directory (`npx`, `python -m`), so unless the operator
 /// says otherwise that is its private temporary folder and not the workspace.
 const ENTER: &str = r#"cd "${1:-$TMPDIR}" && shift && exec "$@""#;
@@ -119,7 +117,7 @@ impl Planner<'_> {
         let in_query = url.query().into_iter().flat_map(|query| query.split('&'));
         let in_headers = headers.iter().map(|(name, value)| (&**name, &**value));
         for (name, value) in in_query.filter_map(|pair| pair.split_once('=')).chain(in_headers) {
-            if CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word)) {
+            if redact::may_name_credential(name) {
                 // Without its scheme, such as `Bearer`.
                 let token = value.rsplit(' ').next().filter(|token| token.len() >= 6);
                 self.secrets.extend(token.map(str::to_owned));

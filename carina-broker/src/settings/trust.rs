@@ -1,7 +1,7 @@
 //! Which settings files inside the workspace the operator trusts, each in one exact content.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use carina_schemas::{Error, Result};
 use carina_workspace::state;
@@ -42,9 +42,10 @@ impl Trusted {
         self.save()
     }
 
-    pub fn remove(&mut self, source: &Source) -> Result<()> {
-        self.files.remove(&key(source));
-        self.save()
+    /// Returns the hash that was trusted. The file may be gone.
+    pub fn remove(&mut self, path: &Path) -> Result<Option<String>> {
+        let hash = self.files.remove(&*path.to_string_lossy());
+        self.save().map(|()| hash)
     }
 
     /// Trusts a file the first time that the operator names it, and refuses any other content later.

@@ -10,7 +10,6 @@ use carina_schemas::Result;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Telemetry, otlp};
-use crate::settings::variables;
 use crate::web::{self, Endpoint, Environment};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -19,6 +18,8 @@ const SEND_PATIENCE: Duration = Duration::from_secs(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
 /// About 20 MB. Further spans are dropped, and counted.
 const MAX_QUEUED: usize = 50_000;
+/// Each holds a client's environment.
+const MAX_QUEUES: usize = 1000;
 /// Well under the 4 MiB that receivers take by default.
 const SPANS_PER_REQUEST: usize = 2000;
 const TRACES_PATH: &str = "/v1/traces";
@@ -31,8 +32,9 @@ pub struct Exporter {
 
 #[derive(Default)]
 struct State {
-    /// Clients may have different settings.
+    /// Clients may have different settings, and different variables in them.
     queues: HashMap<Telemetry, Queue>,
+    dropped: usize,
     has_thread: bool,
     closing: bool,
 }
@@ -42,29 +44,33 @@ struct Queue {
     environment: Environment,
     workspace: PathBuf,
     spans: Vec<Vec<u8>>,
-    dropped: usize,
+}
+
+impl State {
+    fn enqueue(&mut self, to: Telemetry, mut new: Queue) {
+        let queued: usize = self.queues.values().map(|queue| queue.spans.len()).sum();
+        let has_place = self.queues.len() < MAX_QUEUES || self.queues.contains_key(&to);
+        let room = if has_place { MAX_QUEUED - queued } else { 0 };
+        self.dropped += new.spans.len().saturating_sub(room);
+        new.spans.truncate(room);
+        match self.queues.get_mut(&to) {
+            Some(queue) => queue.spans.extend(new.spans),
+            None => self.queues.extend((room > 0).then_some((to, new))),
+        }
+    }
 }
 
 impl Exporter {
     pub(super) fn push(
         self: Arc<Self>,
-        to: &Telemetry,
+        to: Telemetry,
         environment: &Environment,
         workspace: &Path,
         span: Vec<u8>,
     ) {
         let mut state = self.state.lock();
-        let queue = state.queues.entry(to.clone()).or_insert_with(|| Queue {
-            environment: environment.clone(),
-            workspace: workspace.to_owned(),
-            spans: Vec::new(),
-            dropped: 0,
-        });
-        if queue.spans.len() < MAX_QUEUED {
-            queue.spans.push(span);
-        } else {
-            queue.dropped += 1;
-        }
+        let (environment, workspace) = (environment.clone(), workspace.to_owned());
+        state.enqueue(to, Queue { environment, workspace, spans: vec![span] });
         if !state.has_thread {
             let exporter = self.clone();
             state.has_thread = thread::Builder::new().spawn(move || exporter.work()).is_ok();
@@ -90,13 +96,11 @@ impl Exporter {
             // The jitter keeps a fleet from coming back all at once.
             let backoff = pause.mul_f32(1.5 + fastrand::f32()).min(LONGEST_BACKOFF);
             pause = if queues.is_empty() { INTERVAL } else { backoff };
-            for (to, mut unsent) in queues {
-                if let Some(newer) = state.queues.remove(&to) {
-                    unsent.spans.extend(newer.spans);
-                    unsent.dropped += newer.dropped + unsent.spans.len().saturating_sub(MAX_QUEUED);
-                    unsent.spans.truncate(MAX_QUEUED);
-                }
-                state.queues.insert(to, unsent);
+            for (to, newer) in std::mem::replace(&mut state.queues, queues) {
+                state.enqueue(to, newer);
+            }
+            if state.dropped > 0 {
+                eprintln!("telemetry: {} spans were dropped", std::mem::take(&mut state.dropped));
             }
         }
         state.has_thread = false;
@@ -107,9 +111,6 @@ impl Exporter {
 impl Queue {
     /// Whether this is done with. What is left is worth another try.
     fn send(&mut self, to: &Telemetry) -> bool {
-        if self.dropped > 0 {
-            eprintln!("telemetry: {} spans were dropped", std::mem::take(&mut self.dropped));
-        }
         let (endpoint, resource) = match self.destination(to) {
             Ok(destination) => destination,
             Err(error) => {
@@ -148,15 +149,7 @@ impl Queue {
     }
 
     fn destination(&self, to: &Telemetry) -> Result<(Endpoint, BTreeMap<String, String>)> {
-        let expand =
-            |text: &str| variables::expand(text, |name| self.environment.get(name).cloned());
-        let expand_all = |table: &BTreeMap<String, String>| {
-            table
-                .iter()
-                .map(|(key, text)| Ok((key.clone(), expand(text)?)))
-                .collect::<Result<BTreeMap<_, _>>>()
-        };
-        let base = expand(&to.endpoint.0)?;
+        let base = &to.endpoint.0;
         let url = web::parse_url(&format!(
             "{}{TRACES_PATH}",
             base.trim_end_matches('/').trim_end_matches(TRACES_PATH)
@@ -169,7 +162,7 @@ impl Queue {
             ("carina.workspace", &self.workspace.to_string_lossy()),
         ];
         let mut resource = BTreeMap::from(own.map(|(key, text)| (key.to_owned(), text.to_owned())));
-        resource.extend(expand_all(&to.attributes)?);
-        Ok((Endpoint::new(url, &expand_all(&to.headers)?, &self.environment)?, resource))
+        resource.extend(to.attributes.clone());
+        Ok((Endpoint::new(url, &to.headers, &self.environment)?, resource))
     }
 }

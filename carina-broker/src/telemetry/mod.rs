@@ -16,6 +16,8 @@ use otlp::Attribute::{Number, Text};
 use crate::broker::Broker;
 use crate::pipeline::Invocation;
 use crate::session::Session;
+use crate::settings::variables;
+use crate::web::Environment;
 use crate::{stamps, tools};
 
 /// `[telemetry]` in config.toml.
@@ -32,6 +34,18 @@ pub struct Telemetry {
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 struct Address(String);
+
+impl Telemetry {
+    /// With one caller's values for its variables.
+    fn expand(&self, environment: &Environment) -> carina_schemas::Result<Self> {
+        let mut expanded = self.clone();
+        let Self { endpoint, headers, attributes } = &mut expanded;
+        for text in headers.values_mut().chain(attributes.values_mut()).chain([&mut endpoint.0]) {
+            *text = variables::expand(text, |name| environment.get(name).cloned())?;
+        }
+        Ok(expanded)
+    }
+}
 
 impl TryFrom<String> for Address {
     type Error = String;
@@ -58,6 +72,10 @@ pub fn export(broker: &Broker, session: &Session, invocation: &Invocation, ended
         return;
     };
     let Some(telemetry) = &settings.config.telemetry else { return };
+    let telemetry = match telemetry.expand(&invocation.caller.environment) {
+        Ok(telemetry) => telemetry,
+        Err(error) => return eprintln!("telemetry: {error}"),
+    };
     let Ended { result, exit_code, duration } = ended;
     // The name of a tool that does not exist is the caller's own text.
     let tool = tools::find(&result.tool).map_or("unknown", |tool| tool.name);

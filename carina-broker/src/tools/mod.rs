@@ -24,6 +24,7 @@ use carina_schemas::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
+use crate::wording::unknown;
 use bound::Bound;
 pub use declaration::{Action, Declaration, Product, Question, Rendered, Tool, takes};
 pub use files::Secrets;
@@ -71,14 +72,7 @@ pub fn find(name: &str) -> Result<&'static Declaration> {
         .chain(UNLISTED)
         .find(|tool| tool.name == name)
         .or_else(|| ALL.iter().find(|tool| tool.mcp_name() == name))
-        .ok_or_else(|| {
-            let names: Vec<_> = ALL.iter().map(|tool| tool.name).collect();
-            Error::new(
-                "unknown_tool",
-                format!("there is no tool named {:?}", &name[..name.floor_char_boundary(64)]),
-            )
-            .with_hint(format!("the tools are {}", names.join(", ")))
-        })
+        .ok_or_else(|| unknown("unknown_tool", name, ALL.iter().map(|tool| tool.name), ""))
 }
 
 /// What a session can expect of a tool.

@@ -136,9 +136,7 @@ impl Tool for PluginCall {
     }
 
     fn failure(Output { ending, .. }: &Output) -> Option<Error> {
-        let how = ending.stop_note().unwrap_or_else(|| format!("exited with {}", ending.exit_code));
-        (ending.shell_status != 0)
-            .then(|| Error::new("plugin_failed", format!("the plugin failed: {how}")))
+        ending.failure().map(|how| Error::new("plugin_failed", format!("the plugin failed: {how}")))
     }
 
     fn render(Output { result, stderr, ending, patch_ids, .. }: Output) -> Rendered {

@@ -3,6 +3,7 @@
 mod candidate;
 mod winner;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use carina_policy::{Capability, Decision, Grant, Held, Need};
@@ -43,6 +44,8 @@ pub struct Args {
     /// A command whose last line is a number. The highest wins; by default, the smallest diff
     score: Option<CommandLine>,
     cwd: Option<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
     timeout_ms: Option<u64>,
     /// As for run
     #[serde(default)]
@@ -95,8 +98,7 @@ impl Tool for BestOfN {
     }
 
     fn intent(args: &Args) -> Value {
-        let logged =
-            |line| command::intent(line, args.cwd.as_deref(), &Default::default(), &args.access);
+        let logged = |line| command::intent(line, args.cwd.as_deref(), &args.env, &args.access);
         let given = args.candidates.iter().take(MAX_CANDIDATES);
         let mut intent = logged(&args.command);
         intent["score"] = json!(args.score.as_ref().map(|score| logged(score)["command"].take()));
@@ -107,7 +109,8 @@ impl Tool for BestOfN {
     }
 
     fn prepare(args: Args, call: &Call) -> Result<(Self, Vec<Need>)> {
-        let Args { candidates, agent, task, n, command, score, cwd, timeout_ms, access } = args;
+        let Args { candidates, agent, task, n, command, score, cwd, env, timeout_ms, access } =
+            args;
         Fork::check_possible(call)?;
         call.mandate().below(call.id)?;
         let count = if agent.is_some() { n.unwrap_or(DEFAULT_AGENTS) } else { candidates.len() };
@@ -133,8 +136,14 @@ impl Tool for BestOfN {
             _ => return Err(invalid("give either candidates, or agent and task")),
         };
         let mut prepare = |command| {
-            let (check, own) =
-                Check::prepare(command, cwd.clone(), timeout_ms, access.clone(), call)?;
+            let (check, own) = Check::prepare(
+                command,
+                cwd.clone(),
+                env.clone(),
+                timeout_ms,
+                access.clone(),
+                call,
+            )?;
             let new: Vec<_> = own.into_iter().filter(|need| !needs.contains(need)).collect();
             needs.extend(new);
             Ok::<_, Error>(check)

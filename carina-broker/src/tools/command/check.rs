@@ -43,11 +43,11 @@ impl Check {
     pub fn prepare(
         command: CommandLine,
         cwd: Option<String>,
+        env: BTreeMap<String, String>,
         timeout_ms: Option<u64>,
         access: Vec<String>,
         call: &Call,
     ) -> Result<(Self, Vec<Need>)> {
-        let env = BTreeMap::new();
         let wanted = Wanted {
             command,
             cwd,

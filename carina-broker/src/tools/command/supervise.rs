@@ -283,6 +283,12 @@ impl Ending {
         })
     }
 
+    /// How it ended, unless that was with success.
+    pub fn failure(&self) -> Option<String> {
+        let exited = || format!("exited with {}", self.exit_code);
+        (self.shell_status != 0).then(|| self.stop_note().unwrap_or_else(exited))
+    }
+
     /// What the sandbox did, in words.
     pub fn notes(&self) -> Vec<String> {
         let denials = self
@@ -302,7 +308,9 @@ impl Ending {
             .unrecorded
             .iter()
             .map(|why| format!("its changes cannot be undone: {why}"));
-        denials.chain(protected).chain(missing).chain(unrecorded).collect()
+        let causes =
+            self.sandbox.iter().filter(|_| self.exit_code != 0).flat_map(|it| it.notes.clone());
+        denials.chain(causes).chain(protected).chain(missing).chain(unrecorded).collect()
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Output {
     #[serde(skip)]
     pub digest: Value,
     #[serde(skip)]
+    is_repeated: bool,
+    #[serde(skip)]
     cut_bytes: usize,
     #[serde(skip)]
     budget: usize,
@@ -56,9 +58,9 @@ impl Output {
         };
         let mut structured =
             Some(result["structuredContent"].take()).filter(|value| !value.is_null());
+        let is_repeated = structured.as_ref().is_some_and(|value| is_repeated(value, &blocks));
         let too_large = structured.take_if(|value| value.to_string().len() > budget);
-        // Where there is text, it says the same.
-        if let Some(value) = too_large.as_ref().filter(|_| !has_text(&blocks)) {
+        if let Some(value) = too_large.as_ref().filter(|_| !is_repeated) {
             blocks.push(json!({"type": "text", "text": value.to_string()}));
         }
         let mut room =
@@ -73,6 +75,7 @@ impl Output {
             protected: Vec::new(),
             effects: None,
             digest,
+            is_repeated,
             cut_bytes: room.cut_bytes,
             budget,
         }
@@ -99,9 +102,7 @@ impl Output {
                 other => lines.push(format!("[{other} {kind}: not shown]")),
             }
         }
-        if let Some(value) =
-            self.structured_content.filter(|value| !is_repeated(value, &self.content))
-        {
+        if let Some(value) = self.structured_content.filter(|_| !self.is_repeated) {
             let (text, shown) = (value.to_string(), lines.iter().map(String::len).sum::<usize>());
             let fits = shown + text.len() <= self.budget || shown == 0;
             lines.push(if fits { text } else { "[a structured result too: raise limit]".into() });
@@ -157,17 +158,23 @@ impl Room {
     }
 }
 
-fn has_text(blocks: &[Value]) -> bool {
-    blocks.iter().any(|block| block["type"] == "text")
-}
-
-/// Whether the text says the same: as its JSON, or as the plain value that an SDK has wrapped.
+/// Whether the blocks say the same. SDKs wrap a plain value, and give a list a block for each item.
 fn is_repeated(structured: &Value, blocks: &[Value]) -> bool {
-    let is_wrapper = structured.as_object().is_some_and(|members| {
-        members.len() == 1 && (members.contains_key("result") || members.contains_key("content"))
-    });
-    let mut texts = blocks.iter().filter_map(|block| block["text"].as_str());
-    texts.any(|text| {
-        is_wrapper || serde_json::from_str(text).is_ok_and(|said: Value| said == *structured)
-    })
+    let says = |block: &Value, value: &Value| {
+        let as_text = |text| {
+            value == text || serde_json::from_str(text).is_ok_and(|said: Value| said == *value)
+        };
+        block == value || block["text"].as_str().is_some_and(as_text)
+    };
+    let is_said = |value: &Value| {
+        let is_listed = |items: &Vec<Value>| {
+            items.len() == blocks.len()
+                && blocks.iter().zip(items).all(|(block, item)| says(block, item))
+        };
+        blocks.iter().any(|block| says(block, value))
+            || !blocks.is_empty() && value.as_array().is_some_and(is_listed)
+    };
+    let wrapper = structured.as_object().filter(|members| members.len() == 1);
+    let wrapped = wrapper.and_then(|members| members.get("result").or(members.get("content")));
+    is_said(structured) || wrapped.is_some_and(is_said)
 }

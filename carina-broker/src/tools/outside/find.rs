@@ -9,13 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::conform::abridged;
 use crate::pipeline::Call;
 use crate::servers::Server;
 use crate::servers::catalog::{self, Catalog};
 use crate::settings::Settings;
 use crate::threads::each_at_once;
 use crate::tools::{Bound, Rendered, TEXT_BUDGET, Tool, files, invalid};
+use crate::wording::abridged;
 
 const DEFAULT_TOOLS: usize = 5;
 const MAX_QUERY_BYTES: usize = 4096;
@@ -93,13 +93,13 @@ impl Tool for Find {
             .collect();
         let listed = list(&names, call)?;
         let catalogs: Vec<_> = listed.iter().flatten().cloned().collect();
-        let ranked = catalog::rank(&catalogs, &self.query);
+        let mut ranked = catalog::rank(&catalogs, &self.query);
+        ranked.retain(|(server, tool)| {
+            !call.policy().denies(&super::need(server, catalog::name_of(tool), String::new()))
+        });
         let mut bound = Bound::new(self.limit, DEFAULT_TOOLS, call);
         let tools = ranked
             .iter()
-            .filter(|(server, tool)| {
-                !call.policy().denies(&super::need(server, catalog::name_of(tool), String::new()))
-            })
             .take(bound.items)
             .map(|(server, tool)| Found {
                 mcp_server: (*server).to_owned(),

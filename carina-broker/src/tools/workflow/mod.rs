@@ -1,6 +1,7 @@
 //! `workflow`: a graph of calls from `.carina/workflows/NAME.json`. It grants nothing: each step is
 //! decided and logged as if its session had made that call.
 
+mod callee;
 mod plan;
 mod schedule;
 mod shell;
@@ -133,10 +134,10 @@ fn unknown(name: &str, call: &Call) -> Error {
     });
     let mut names: Vec<_> = names.filter(|name| stamps::is_plain_name(name)).take(100).collect();
     names.sort();
-    let hint = match names.is_empty() {
-        true => format!("write one as {FOLDER}/NAME.json"),
-        false => format!("the workflows are {}", names.join(", ")),
-    };
-    Error::new("unknown_workflow", format!("no workflow is named {:?}", files::logged(name)))
-        .with_hint(hint)
+    crate::wording::unknown(
+        "unknown_workflow",
+        name,
+        names,
+        &format!("write one as {FOLDER}/NAME.json"),
+    )
 }

@@ -199,9 +199,10 @@ impl Condition {
             Self { value: operand(rest.unwrap_or(&text)), other: None, negated: rest.is_some() }
         });
         let is_reference = template::REFERENCE.replace(&condition.value, "").is_empty();
-        let is_simple = !["&&", "||", "=="]
-            .iter()
-            .any(|sign| condition.other.as_ref().is_some_and(|other| other.contains(sign)));
+        let is_simple = condition.other.as_ref().is_none_or(|other| {
+            !other.starts_with('=')
+                && !["&&", "||", "==", "!="].iter().any(|sign| other.contains(sign))
+        });
         if (is_reference && is_simple) || ["true", "false"].contains(&&*text) {
             return Ok(condition);
         }

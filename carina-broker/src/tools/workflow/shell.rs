@@ -2,15 +2,13 @@
 //! environment. Were the quoting around one misjudged, it would be split or left unexpanded, and
 //! still not run.
 
-use std::path::Path;
-
 use serde_json::{Map, Value};
 
+use super::callee::{Callee, Program};
 use super::template::REFERENCE;
 
-const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
-/// These take a program's text after `-c` or `-e`, and have no variables that we could put in it.
-const INTERPRETERS: [&str; 6] = ["python", "node", "perl", "ruby", "php", "fish"];
+/// The arguments that hold a command.
+const COMMANDS: [&str; 2] = ["command", "score"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Within {
@@ -22,13 +20,15 @@ enum Within {
     Comment,
 }
 
-/// Moves the references in the scripts of `arguments.command` to `arguments.env`.
+/// Moves the references in the scripts among `arguments` to `arguments.env`.
 pub fn lift(arguments: &mut Map<String, Value>) -> Result<(), String> {
     let mut variables = Map::new();
-    match arguments.get_mut("command") {
-        Some(Value::String(script)) => *script = rewrite(script, &mut variables)?,
-        Some(Value::Array(words)) => lift_from_words(words, &mut variables)?,
-        _ => {}
+    for name in COMMANDS {
+        match arguments.get_mut(name) {
+            Some(Value::String(script)) => *script = rewrite(script, &mut variables)?,
+            Some(Value::Array(words)) => lift_from_words(words, &mut variables)?,
+            _ => {}
+        }
     }
     if !variables.is_empty() {
         let env = arguments.entry("env").or_insert_with(|| Map::new().into());
@@ -38,31 +38,25 @@ pub fn lift(arguments: &mut Map<String, Value>) -> Result<(), String> {
 }
 
 fn lift_from_words(words: &mut [Value], variables: &mut Map<String, Value>) -> Result<(), String> {
-    let (mut program, mut code_is_next) = (None, false);
+    let mut callee = Callee::default();
     for word in words.iter_mut() {
         let Value::String(text) = word else { continue };
-        if let Some(flags) = text.strip_prefix('-') {
-            let letters =
-                if program.is_some_and(|name| SHELLS.contains(&name)) { "c" } else { "ceErp" };
-            let is_short = !flags.starts_with('-') && flags.contains(|flag| letters.contains(flag));
-            code_is_next |= program.is_some() && (is_short || flags == "-eval");
-        } else if let Some(name) = program.filter(|_| code_is_next) {
-            if SHELLS.contains(&name) {
-                *text = rewrite(text, variables)?;
-            } else if REFERENCE.captures_iter(text).any(|found| found.get(1).is_some()) {
-                return Err(format!(
-                    "a reference cannot stand in code for {name}: pass it as a later argument, in env or on stdin"
-                ));
+        let has_reference = REFERENCE.captures_iter(text).any(|found| found.get(1).is_some());
+        match callee.read(text).filter(|_| has_reference) {
+            Some(program) if program.is_shell() && !text.starts_with('-') => {
+                *text = rewrite(text, variables)?
             }
-            (program, code_is_next) = (None, false);
-        } else {
-            let name = Path::new(&**text).file_name().unwrap_or_default().to_string_lossy();
-            let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-            program =
-                SHELLS.into_iter().chain(INTERPRETERS).find(|known| *known == name).or(program);
+            Some(program) => return Err(in_code(program)),
+            None => {}
         }
     }
     Ok(())
+}
+
+fn in_code(Program { name, .. }: Program) -> String {
+    format!(
+        "a reference cannot stand in code for {name}: pass it as a later argument, in env or on stdin"
+    )
 }
 
 fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, String> {
@@ -71,6 +65,9 @@ fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, S
         let reference = found.get_match();
         let before = &script[done..reference.start()];
         scanner.read(before);
+        if let Some(program) = scanner.callee.clone().read(&scanner.word) {
+            return Err(in_code(program));
+        }
         let name = format!("CARINA_INPUT_{}", variables.len() + 1);
         let expansion = match scanner.within() {
             _ if scanner.in_document => {
@@ -91,6 +88,7 @@ fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, S
         };
         variables.insert(name, reference.as_str().into());
         rewritten.extend([before, &expansion]);
+        scanner.word.push('$');
         (done, scanner.in_word) = (reference.end(), true);
     }
     Ok(rewritten + &script[done..])
@@ -100,6 +98,11 @@ fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, S
 struct Scanner {
     open: Vec<Within>,
     in_word: bool,
+    /// What has been read of the current word, without its quotes.
+    word: String,
+    callee: Callee,
+    /// How much was open when the callee's last word ended.
+    callee_depth: usize,
     /// A `<<` has been seen, and its text begins with the next line.
     document_due: bool,
     in_document: bool,
@@ -110,11 +113,35 @@ impl Scanner {
         self.open.last().copied().unwrap_or(Within::Words)
     }
 
+    fn follow_words(&mut self, rest: &[u8]) {
+        // Whatever is substituted into code is code.
+        if self.callee.code_is_next && self.open.len() > self.callee_depth {
+            return;
+        }
+        let is_bare = matches!(self.within(), Within::Words | Within::Backticks);
+        match rest {
+            _ if self.within() == Within::Comment => {}
+            [b'\\' | b'\'' | b'"', ..] | [] => {}
+            [b'$', b'(', ..] | [b'`', ..] if !self.callee.code_is_next => self.word.clear(),
+            [next, ..] if is_bare && b" \t\n;&|()".contains(next) => {
+                if self.in_word {
+                    self.callee.read(&std::mem::take(&mut self.word));
+                }
+                if !b" \t".contains(next) {
+                    self.callee = Callee::default();
+                }
+                self.callee_depth = self.open.len();
+            }
+            [next, ..] => self.word.push(char::from(*next)),
+        }
+    }
+
     fn read(&mut self, text: &str) {
         use Within::*;
         let mut rest = text.as_bytes();
         while let [next, ..] = rest {
             let mut length = 1;
+            self.follow_words(rest);
             self.in_document |= self.document_due && *next == b'\n';
             match (self.within(), rest) {
                 (Single, [b'\'', ..]) | (Comment, [b'\n', ..]) => _ = self.open.pop(),
@@ -142,7 +169,9 @@ impl Scanner {
                 (_, [b'<', b'<', ..]) => self.document_due = true,
                 _ => {}
             }
-            self.in_word = !b" \t\n;&|(".contains(next);
+            if !rest.starts_with(b"\\\n") {
+                self.in_word = !b" \t\n;&|(".contains(next);
+            }
             rest = rest.get(length..).unwrap_or_default();
         }
     }
