@@ -52,6 +52,7 @@ fn commands_that_run_together_share_files_and_locks() {
 
         // A borrower lends in turn, once the command that mounted the cache has gone.
         let mut second = shell(machine);
+        assert_eq!(ask(&mut second, "ls /proc/self/fd | xargs"), "0 1 2 3");
         first.send("exit");
         first.next("result");
         assert!(!is_locked());

@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::builder::in_parallel;
 use crate::index::Index;
 use crate::navigate::Precision;
-use crate::paths::is_peripheral;
 use crate::resolve::{Resolution, Resolver, Symbol};
 use crate::store::{FORMAT_VERSION, failed};
 use crate::view::{FileId, Sight, Snapshot, View};
@@ -134,7 +133,7 @@ impl Graph {
         for (span, &file) in
             spans.iter().zip(&files).filter_map(|(span, file)| Some((span, file.as_ref()?)))
         {
-            let weight = if is_peripheral(view.path(file)) { PERIPHERAL_WEIGHT } else { 1.0 };
+            let weight = if view.is_peripheral(file) { PERIPHERAL_WEIGHT } else { 1.0 };
             for node in span.clone() {
                 if let Some(number) = &mut numbers[node as usize] {
                     *number = symbols.len() as u32;

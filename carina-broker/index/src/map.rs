@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use crate::facts::Kind;
 use crate::graph::Ranking;
-use crate::paths::is_peripheral;
 use crate::resolve::{Resolver, Symbol};
 use crate::store::field;
 use crate::view::{Coverage, FileId, View};
@@ -147,7 +146,7 @@ impl View<'_> {
         order.sort_by_cached_key(|file| {
             (
                 places.get(file).and_then(|it| it.first().copied()).unwrap_or(usize::MAX),
-                is_peripheral(self.path(*file)),
+                self.is_peripheral(*file),
             )
         });
         let mut domains = HashSet::new();

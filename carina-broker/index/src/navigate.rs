@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::facts::{DefId, Facts, Kind, Position};
-use crate::paths::{is_peripheral, is_within};
+use crate::paths::is_within;
 use crate::resolve::{Resolution, Resolver, Symbol};
 use crate::store::field;
 use crate::syntax::{Language, analyse};
@@ -237,7 +237,7 @@ impl Resolver<'_> {
             let def = self.def(symbol);
             let is_minor = matches!(def.kind, Kind::Field | Kind::Variable | Kind::Variant);
             (
-                is_peripheral(self.view.path(symbol.file)),
+                self.view.is_peripheral(symbol.file),
                 def.local,
                 def.declaration,
                 is_minor,

@@ -1,6 +1,6 @@
 //! The index at one moment, as one viewer may see it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -48,6 +48,7 @@ pub struct File {
     /// `None` until its present content has been read.
     pub card: Option<Arc<Card>>,
     pub family: Option<Family>,
+    is_peripheral: OnceLock<bool>,
 }
 
 pub struct Snapshot {
@@ -75,7 +76,12 @@ impl Snapshot {
                 }
             }
             let family = card.and_then(|card| Language::named(&card.language)).map(|it| it.family);
-            files.push(File { path: path.clone(), card: card.cloned(), family });
+            files.push(File {
+                path: path.clone(),
+                card: card.cloned(),
+                family,
+                is_peripheral: OnceLock::new(),
+            });
         }
         Self {
             generation: catalog.generation,
@@ -192,6 +198,11 @@ impl<'a> View<'a> {
 
     pub(crate) fn file(&self, file: FileId) -> &File {
         &self.sight.snapshot.files[file as usize]
+    }
+
+    /// Remembered, since each guess at a common name ranks the same files again.
+    pub(crate) fn is_peripheral(&self, file: FileId) -> bool {
+        *self.file(file).is_peripheral.get_or_init(|| crate::paths::is_peripheral(self.path(file)))
     }
 
     pub(crate) fn path(&self, file: FileId) -> &str {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{Resolver, Symbol, misfit};
 use crate::facts::{Expr, Kind, Ref, Role, UNKNOWN};
 use crate::ingest::inner_key;
-use crate::paths::{is_header, is_peripheral, nearness};
+use crate::paths::{is_header, nearness};
 use crate::syntax::Family;
 use crate::view::FileId;
 
@@ -36,7 +36,7 @@ impl Resolver<'_> {
             let is_stub = self.family(file) == Family::C && is_header(path);
             (
                 file != from,
-                is_peripheral(path) && !is_peripheral(here),
+                self.view.is_peripheral(file) && !self.view.is_peripheral(from),
                 is_stub,
                 Reverse(nearness(here, path)),
             )

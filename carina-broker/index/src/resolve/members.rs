@@ -84,9 +84,10 @@ impl Resolver<'_> {
     }
 
     fn is_trait_method(&self, from: FileId, name: &str) -> bool {
-        self.candidates(name, Some(from))
-            .iter()
-            .any(|&symbol| self.container_kind(symbol) == Some(Kind::Trait))
+        *self.trait_methods.borrow_mut().entry((from, name.into())).or_insert_with(|| {
+            let is_in_trait = |symbol| self.container_kind(symbol) == Some(Kind::Trait);
+            self.candidates(name, Some(from)).into_iter().any(is_in_trait)
+        })
     }
 
     pub fn container_kind(&self, symbol: Symbol) -> Option<Kind> {

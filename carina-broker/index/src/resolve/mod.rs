@@ -74,6 +74,7 @@ pub struct Resolver<'a> {
     refs: RefCell<FxHashMap<FileId, Rc<[Ref]>>>,
     definers: RefCell<FxHashMap<Box<str>, Rc<[FileId]>>>,
     found: RefCell<FxHashMap<(FileId, ExprId), Found>>,
+    trait_methods: RefCell<FxHashMap<(FileId, String), bool>>,
     /// The imports that are being followed, none of which can mean itself.
     following: RefCell<Vec<Symbol>>,
     /// The types whose bases are being looked up, and which cannot inherit those.
@@ -91,6 +92,7 @@ impl<'a> Resolver<'a> {
             refs: RefCell::default(),
             definers: RefCell::default(),
             found: RefCell::default(),
+            trait_methods: RefCell::default(),
             following: RefCell::default(),
             deriving: RefCell::default(),
             links: RefCell::default(),
@@ -103,6 +105,7 @@ impl<'a> Resolver<'a> {
     pub fn forget_files(&self) {
         self.outlines.take();
         self.found.take();
+        self.trait_methods.take();
         self.links.take();
     }
 

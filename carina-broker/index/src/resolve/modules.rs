@@ -57,17 +57,17 @@ impl Resolver<'_> {
             self.view.sight.snapshot.manifests.iter().filter(|&&file| self.view.sees(file))
         {
             let Some(card) = &self.view.file(manifest).card else { continue };
-            let applies =
-                !card.path.ends_with("config.json") || is_within(path, folder(&card.path));
-            if applies && manifests.contains(&file_name(&card.path)) {
-                for (alias, place) in
-                    card.aliases.iter().filter(|(alias, _)| is_within(name, alias))
-                {
-                    places.push((
-                        (alias.len(), nearness(path, &card.path)),
-                        join(place, &name[alias.len()..]),
-                    ));
-                }
+            let applies = || {
+                manifests.contains(&file_name(&card.path))
+                    && (!card.path.ends_with("config.json") || is_within(path, folder(&card.path)))
+            };
+            for (alias, place) in
+                card.aliases.iter().filter(|(alias, _)| is_within(name, alias) && applies())
+            {
+                places.push((
+                    (alias.len(), nearness(path, &card.path)),
+                    join(place, &name[alias.len()..]),
+                ));
             }
         }
         places.sort_by_key(|place| std::cmp::Reverse(place.0));
