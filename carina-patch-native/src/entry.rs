@@ -6,7 +6,7 @@ use carina_diff::git::{blob_name, blob_name_by, delta};
 use carina_schemas::patch::Entry;
 use carina_schemas::text::{from_base64, from_wire};
 use carina_schemas::{Error, Result};
-use carina_workspace::encoding::{Encoding, is_utf16};
+use carina_workspace::encoding::{Encoding, UTF8_MARK, is_utf16};
 use sha2::Sha256;
 
 use crate::limits::{self, Budget};
@@ -88,7 +88,9 @@ pub fn rewrite(entry: &Entry, content: &[u8], budget: &mut Budget) -> Result<Rew
         let text = encoding.decode(content);
         encoding.check_intact(&text, content)?;
         let Rewrite { splices, matched } = place(entry, &text, budget)?;
-        Ok(Rewrite { matched, ..exactly(&encoding.encode(splices.apply(&text).into())) })
+        let new = splices.apply(&text);
+        let unmarked = new.strip_prefix(UTF8_MARK).unwrap_or(&new);
+        Ok(Rewrite { matched, ..exactly(&encoding.encode(unmarked.into())) })
     } else {
         place(entry, content, budget)
     }

@@ -63,6 +63,11 @@ impl<'a> Sandbox<'a> {
             Some(given) => given.join(".").canonicalize().context(given.display())?,
             None => Repository::discover(cwd).map_or_else(|| cwd.into(), |found| found.work_tree),
         };
+        let mut state = state::workspace_dir(&workspace)?.join("sandbox");
+        if let Some(name) = &options.apart {
+            state.push(format!("apart-{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+        }
+        linux::refresh_overlays(&state);
         // Only a process that has never had a second thread is sure to be let in.
         let to_join =
             options.join_network.as_deref().filter(|_| options.backend != Some(Backend::Landlock));
@@ -81,10 +86,6 @@ impl<'a> Sandbox<'a> {
         let home = view.home.clone();
         toolchains::grant(&mut view, options.open_network);
         let caches = caches::find(&home, &mut view);
-        let mut state = state::workspace_dir(&workspace)?.join("sandbox");
-        if let Some(name) = &options.apart {
-            state.push(format!("apart-{}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
-        }
         state::create_private(&state)?;
         let state = state.canonicalize().context(state.display())?;
         let guard = view

@@ -103,7 +103,7 @@ fn memory_and_descriptors_stay_flat() {
         // The daemon gives free memory back after a quiet second.
         thread::sleep(Duration::from_secs(2));
         let first = *first.get_or_insert_with(|| held(&broker));
-        let is_flat = |now: &(usize, usize)| now.0 <= first.0 + 24 && now.1 <= first.1 + 4;
+        let is_flat = |now: &(usize, usize)| now.0 <= first.0 + 12 && now.1 <= first.1 + 4;
         let rested = eventually("all to be given back", || Some(held(&broker)).filter(is_flat));
         println!("round {round}: MiB and descriptors {busy:?}, then {rested:?}");
     }

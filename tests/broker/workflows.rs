@@ -109,6 +109,10 @@ fn outputs_pass_as_data_wherever_they_stand_in_a_script() {
         json!(["python3", "-u", "second.py", "-c", "${data}"]),
         json!("sh -c 'printf %s \"$1\"' sh ${data}"),
         json!("sh -c true; sh second.sh -c ${data}"),
+        json!("bash --norc second.sh -c ${data}"),
+        json!("python3 -Bmsecond -c ${data}"),
+        json!(": $'a\\'b' `sh -c true`; sh -c true>/dev/null 2>&1; printf %s $'${data}'"),
+        json!(["flock", "second.sh", "-c", "printf %s ${data}"]),
     ];
     let mut steps = vec![json!({"id": "data", "tool": "read", "args": {"path": "a.txt"}})];
     steps.extend(
@@ -195,6 +199,9 @@ fn mistakes_are_refused_before_anything_runs() {
             command("x", &[], "x=$(bash -e \\\n  -c \"echo $(echo a; echo ${first})\")"),
             "code for bash",
         ),
+        (command("x", &[], "sh 2>&1 > out -c 'echo ${first}'"), "code for sh"),
+        (command("x", &[], "\"$SHELL\" -c 'echo ${first}'"), "code for $SHELL"),
+        (command("x", &[], "flock a -c \"echo ${first}\""), "code for flock"),
         (command("x", &[], "true && 'python3' -c ${first}"), "code for python"),
         (json!({"id": "x", "tool": "list", "when": "${first} === 0"}), "write `when` as"),
         (json!({"id": "x", "tool": "read", "args": {"pth": "${first}"}}), "unknown field `pth`"),

@@ -144,6 +144,8 @@ fn an_encoding_is_named_as_the_cause() {
     assert_has(&refusal("return \"cafe\u{301}\"\n".as_bytes()), &["line 1", "combining accents"]);
     let unpaired = with_file(b"\xff\xfea\0\0\xd8").refuses(edit("f", "a", "c"), "invalid_encoding");
     assert_has(&unpaired, &["UTF-16"]);
+    let wide = with_file(b"\xff\xfe\0\0a\0\0\0").refuses(edit("f", "a", "xyz"), "invalid_encoding");
+    assert_has(&wide, &["UTF-32"]);
 }
 
 #[test]

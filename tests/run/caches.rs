@@ -56,6 +56,9 @@ fn commands_that_run_together_share_files_and_locks() {
         first.send("exit");
         first.next("result");
         assert!(!is_locked());
+        assert_eq!(ask(&mut second, "ls ~/.npm/last ~/.npm/.env 2> /dev/null | wc -l"), "0");
+        machine.host_sh("echo host | tee ~/.npm/last ~/.npm/.env");
+        assert_eq!(machine.works(&[], "cat ~/.npm/last; cat ~/.npm/.env || :"), "host\n");
         assert_eq!(ask(&mut second, "exec 9< ~/.npm/lock; flock 9; echo $?"), "0");
         assert!(is_locked());
 
@@ -93,6 +96,11 @@ fn the_newer_of_the_hosts_file_and_the_workspaces_shows() {
         let seen =
             machine.works(&[], "cd; cat .npm/index/a .npm/index/b .npm/files/c .cache/uv/kept");
         assert_eq!(seen, "host\nown\nhost\nown\n");
+
+        machine.host_sh("cd; mkdir -p .m2/package; touch .m2/package/old; sleep 0.03");
+        machine.works(&[], "cd ~/.m2; rm -r package; mkdir package; echo own > settings.xml");
+        machine.host_sh("sleep 0.03; echo host > ~/.m2/settings.xml");
+        assert_eq!(machine.works(&[], "cd ~/.m2; ls package; cat settings.xml"), "own\n");
     });
 }
 
@@ -125,5 +133,29 @@ fn downloads_can_lie_behind_a_link_or_on_a_volume() {
         command.arg(binary("carina-run")).args(["--sandbox", "--", "sh", "-ec", script]);
         assert_eq!(stdout(&command.run().exits(0)), "host\nown\n".repeat(2));
         assert_eq!(machine.host_sh("cd; cat ../disk/old ../volume/old"), "host\n".repeat(2));
+    });
+}
+
+#[test]
+fn a_cache_that_a_variable_moves_has_changes_of_its_own() {
+    on_namespaces("", |machine| {
+        machine.host_sh("cd; mkdir .npm ../other; touch .npm/host ../other/host");
+        machine.works(&[], "rm ~/.npm/host; touch ~/.npm/own");
+        let mut moved = machine.script(&[], "ls $npm_config_cache");
+        assert_eq!(stdout(&moved.env("npm_config_cache", machine.path("other")).run()), "host\n");
+    });
+}
+
+#[test]
+fn linked_settings_show_without_their_token() {
+    on_namespaces("", |machine| {
+        let settings = "[net]\nretry = 7\n[registry]\ntoken = 'sesame'\n";
+        machine.write(machine.home.join(".cargo/work.toml"), settings);
+        machine.host_sh("ln -s work.toml ~/.cargo/config.toml");
+        let seen = machine.works(&[], "cat ~/.cargo/*.toml || :");
+        assert!(seen.contains("retry") && !seen.contains("sesame"), "{seen}");
+        machine.host_sh("mv ~/.cargo/work.toml ~/.cargo/config.toml");
+        let hide = format!("--hide={}/.cargo/config.toml", machine.home.display());
+        machine.fails(&[&hide], "grep -rs retry ~/.cargo /run");
     });
 }

@@ -61,7 +61,7 @@ fn the_proxy_reaches_listed_hosts_and_names_the_others() {
             let run =
                 machine.fails(&flags, &format!("{CURL} {tunnel} http://127.0.0.1:{}/", other.port));
             assert_eq!(run.of_type("network")[0]["allowed"], false);
-            let denial = json!({"kind": "host", "subject": format!("127.0.0.1:{}", other.port), "hint": "allow it with --allow-host 127.0.0.1"});
+            let denial = json!({"kind": "host", "subject": format!("127.0.0.1:{}", other.port), "hint": format!("allow it with --allow-host 127.0.0.1:{}", other.port)});
             assert_eq!(run.last()["denials"], json!([denial]));
         }
         assert!(other.requests().is_empty());
@@ -78,7 +78,10 @@ fn a_wildcard_opens_no_private_address() {
             assert!(run.of_type("network")[0]["reason"].as_str().unwrap().ends_with("is private"));
         }
         let unlisted = machine.fails(&[], &fetch("localhost"));
-        assert_eq!(unlisted.of_type("network")[0]["hint"], "allow it with --allow-host localhost");
+        assert_eq!(
+            unlisted.of_type("network")[0]["hint"],
+            format!("allow it with --allow-host localhost:{}", server.port)
+        );
         assert!(server.requests().is_empty());
         machine.works(&["--allow-host=localhost"], &fetch("localhost"));
         machine.works(&["--allow-host=*", "--allow-host=127.0.0.0/8"], &fetch("localhost"));

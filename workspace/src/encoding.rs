@@ -44,6 +44,10 @@ impl Encoding {
     /// Refuses `content` whose `text` would not be written back as it was.
     pub fn check_intact(self, text: &[u8], content: &[u8]) -> Result<()> {
         match self {
+            // Its mark starts as that of UTF-16 does.
+            Self::Utf16 { .. } if text.starts_with(b"\0") => {
+                Err(Error::new("invalid_encoding", "it is UTF-32"))
+            }
             Self::Utf16 { .. } if self.encode(text.into()) != content => {
                 Err(Error::new("invalid_encoding", "its UTF-16 is damaged"))
             }

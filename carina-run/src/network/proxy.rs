@@ -93,8 +93,7 @@ impl Proxy {
         let Request { host, port, plain, .. } = &request;
         let verdict = self.judge(host, *port);
         // Granting one port of the host's loopback sends the sandbox's own ports here too.
-        let is_own = verdict.is_err()
-            && LOOPBACK.iter().any(|name| Host::parse(name).as_ref() == Some(host));
+        let is_own = verdict.is_err() && is_loopback(host);
         let own = inside.filter(|_| is_own).and_then(|inside| inside.dial(*port).ok());
         if own.is_none() {
             self.report(host, *port, verdict.as_ref().err());
@@ -126,7 +125,7 @@ impl Proxy {
         if !self.allowed.matches(host, port) {
             return Err(Refusal {
                 reason: "it is not an allowed host".into(),
-                remedy: host.to_string(),
+                remedy: if is_loopback(host) { host.with_port(port) } else { host.to_string() },
             });
         }
         let resolved = names::resolve(&host.to_string(), port).into_iter().flatten();
@@ -156,6 +155,10 @@ impl Proxy {
             hint,
         }));
     }
+}
+
+fn is_loopback(host: &Host) -> bool {
+    LOOPBACK.iter().any(|name| Host::parse(name).as_ref() == Some(host))
 }
 
 fn open(request: &Request, addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {

@@ -7,8 +7,10 @@ use std::time::{Duration, SystemTime};
 use std::{env, io};
 
 use carina_workspace::secrets::looks_secret;
+use sha2::{Digest, Sha256};
 
 use super::linux::is_link_or_mount;
+use super::settings::without_credentials;
 use super::view::View;
 
 /// Larger files are linked instead of copied. Tools change only their small index files in place.
@@ -98,10 +100,12 @@ pub struct Cache {
     pub host: Option<PathBuf>,
     /// Whether it lies in a writable path, and so needs nothing from here.
     pub granted: bool,
-    /// The parts that are links or mounts, with where they really are. An overlay sees through neither.
+    /// The parts, with where they really are, if one is a link or a mount: an overlay sees through neither.
     moved_parts: Vec<(&'static str, PathBuf)>,
     /// What `--hide` names in the host's copy.
     hidden: Vec<PathBuf>,
+    /// Whether its variable names another place than the default.
+    is_moved: bool,
 }
 
 /// A folder of the host's that gets an overlay.
@@ -113,9 +117,19 @@ pub struct Layer<'a> {
 }
 
 impl Layer<'_> {
+    /// Whether it is a whole cache, in its default place.
+    pub fn is_usual(&self) -> bool {
+        self.part.is_none() && !self.cache.is_moved
+    }
+
     /// One file name, different for each.
     pub fn name(&self) -> String {
-        self.cache.name() + &self.part.map(|part| format!("-{part}")).unwrap_or_default()
+        let place = || hex::encode(&Sha256::digest(self.host.as_os_str().as_encoded_bytes())[..8]);
+        if self.is_usual() {
+            self.cache.name()
+        } else {
+            format!("{}-{}", self.cache.name(), place())
+        }
     }
 
     /// Where the command finds it. A link in the cache still leads to where it did.
@@ -138,18 +152,29 @@ pub fn find(home: &Path, view: &mut View) -> Vec<Cache> {
         let path = moved.clone().unwrap_or_else(|| home.join(kind.default));
         let host = real(&path);
         let granted = view.access(host.as_ref().unwrap_or(&path)).writes();
-        let moved_part = |&name: &&'static str| {
-            let part = Some(host.as_ref()?.join(name)).filter(|part| is_link_or_mount(part))?;
+        let parts =
+            host.iter().flat_map(|host| kind.parts.iter().map(|&name| (name, host.join(name))));
+        let has_moved_part = parts.clone().any(|(_, part)| is_link_or_mount(&part));
+        let locate_part = |(name, part): (_, PathBuf)| {
             Some((name, real(&part).filter(|part| !view.access(part).writes())?))
         };
-        let moved_parts = kind.parts.iter().filter_map(moved_part).collect();
+        let moved_parts = parts.filter(|_| has_moved_part).filter_map(locate_part).collect();
         let hidden = host.iter().flat_map(|host| view.sealed_below(host)).collect();
+        let is_moved = path != home.join(kind.default);
         let path = moved.and(host.clone()).unwrap_or(path);
-        Cache { kind, path, host, granted, moved_parts, hidden }
+        Cache { kind, path, host, granted, moved_parts, hidden, is_moved }
     };
     let caches: Vec<_> = KINDS.iter().map(locate).collect();
     for layer in caches.iter().flat_map(Cache::layers) {
-        view.mask_copy(layer.host, &layer.place());
+        // The original of the settings, if a link gives it another name in here.
+        let settings = layer.cache.kind.settings.map(|name| layer.host.join(name));
+        let original =
+            settings.filter(|path| path.is_symlink()).and_then(|path| path.canonicalize().ok());
+        for path in view.sealed_below(layer.host).into_iter().chain(original) {
+            if let Ok(below) = path.strip_prefix(layer.host) {
+                view.mask(layer.place().iter().chain(below).collect());
+            }
+        }
     }
     caches
 }
@@ -160,6 +185,14 @@ impl Cache {
         let parts = self.moved_parts.iter().map(|(part, host)| (Some(*part), host));
         let all = whole.chain(parts).filter(|_| !self.granted);
         all.map(|(part, host)| Layer { cache: self, part, host })
+    }
+
+    /// The name of its settings file, and what a command gets to see of that.
+    pub fn settings(&self) -> Option<(&'static str, Vec<u8>)> {
+        let name = self.kind.settings.filter(|_| !self.granted)?;
+        let path =
+            Some(self.host.as_ref()?.join(name)).filter(|path| !self.hidden.contains(path))?;
+        Some((name, without_credentials(&path)?))
     }
 
     /// One file name, different for each cache.
@@ -211,7 +244,7 @@ impl Cache {
     }
 }
 
-fn last_change(folder: &Path, depth: usize) -> Option<SystemTime> {
+pub fn last_change(folder: &Path, depth: usize) -> Option<SystemTime> {
     let own = folder.metadata().ok()?.modified().ok()?;
     let children = (depth > 0).then(|| fs::read_dir(folder).ok()).flatten().into_iter().flatten();
     let folders =

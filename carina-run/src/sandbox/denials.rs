@@ -99,7 +99,10 @@ fn judge_path(sandbox: &Sandbox, path: &Path, complaint: Complaint) -> Option<De
             Some(_) => {
                 (DenialKind::Secret, format!("show a secret file with --show-secret {shown}"))
             }
-            None => (DenialKind::Secret, "it holds credentials or Carina's own state".into()),
+            None => (
+                DenialKind::Secret,
+                "it holds credentials or Carina's own state, or was named with --hide".into(),
+            ),
         },
         Access::Hidden if complaint == Complaint::ReadOnly => (DenialKind::Write, to_write),
         Access::Hidden if path.starts_with("/proc") || path.starts_with("/dev") => return None,

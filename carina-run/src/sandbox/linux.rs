@@ -33,6 +33,7 @@ pub use crate::sys::confinement::landlock_abi;
 use crate::tree::channel::Channel;
 pub use fork::{Layers, hold_fork};
 pub use namespaces::{UNAVAILABLE, hold_network, join_network};
+pub use overlays::refresh_overlays;
 use overlays::{Lender, Overlays};
 use plain_home::PlainHome;
 

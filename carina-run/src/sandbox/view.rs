@@ -220,12 +220,9 @@ impl View {
         self.sealed.iter().filter(|path| path.starts_with(folder)).cloned().collect()
     }
 
-    /// For a folder that is shown at `place` without being granted.
-    pub fn mask_copy(&mut self, folder: &Path, place: &Path) {
-        for path in self.sealed_below(folder) {
-            let below = path.iter().skip(folder.iter().count());
-            self.entries.insert(place.iter().chain(below).collect(), Access::Hidden);
-        }
+    /// For a path that would show without being granted, as in a package cache.
+    pub fn mask(&mut self, path: PathBuf) {
+        self.entries.insert(path, Access::Hidden);
     }
 
     /// Overrides what the folders above say, unless they hide `path` altogether.

@@ -37,7 +37,7 @@ pub enum Message {
         notes: Vec<String>,
         ports: Vec<u16>,
     },
-    /// To another keeper: carries a mount and a lock for each of these overlays.
+    /// To another command: carries a mount, a lock and a handle for each of these overlays.
     Lent(Vec<String>),
     Failed(Error),
     Ended(Ending),

@@ -16,6 +16,8 @@ enum Within {
     Backticks,
     Arithmetic,
     Single,
+    /// `$'...'`
+    Escaped,
     Double,
     Comment,
 }
@@ -65,7 +67,8 @@ fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, S
         let reference = found.get_match();
         let before = &script[done..reference.start()];
         scanner.read(before);
-        if let Some(program) = scanner.callee.clone().read(&scanner.word) {
+        let mut callee = scanner.callee;
+        if let Some(program) = callee.read(&scanner.word).filter(|_| !scanner.in_redirection) {
             return Err(in_code(program));
         }
         let name = format!("CARINA_INPUT_{}", variables.len() + 1);
@@ -85,6 +88,7 @@ fn rewrite(script: &str, variables: &mut Map<String, Value>) -> Result<String, S
             Within::Words | Within::Backticks | Within::Comment => format!("\"${name}\""),
             Within::Double => format!("${name}\"\""),
             Within::Single => format!("'\"${name}\"'"),
+            Within::Escaped => format!("'\"${name}\"$'"),
         };
         variables.insert(name, reference.as_str().into());
         rewritten.extend([before, &expansion]);
@@ -100,6 +104,8 @@ struct Scanner {
     in_word: bool,
     /// What has been read of the current word, without its quotes.
     word: String,
+    /// Whether that word names a file or a descriptor, and is no argument.
+    in_redirection: bool,
     callee: Callee,
     /// How much was open when the callee's last word ended.
     callee_depth: usize,
@@ -122,12 +128,22 @@ impl Scanner {
         match rest {
             _ if self.within() == Within::Comment => {}
             [b'\\' | b'\'' | b'"', ..] | [] => {}
+            [b'`', ..] if self.within() == Within::Backticks => {
+                (self.callee, self.word) = Default::default()
+            }
             [b'$', b'(', ..] | [b'`', ..] if !self.callee.code_is_next => self.word.clear(),
-            [next, ..] if is_bare && b" \t\n;&|()".contains(next) => {
-                if self.in_word {
-                    self.callee.read(&std::mem::take(&mut self.word));
+            [b'&' | b'|' | b'<' | b'>' | b' ', ..]
+                if self.in_redirection && self.word.is_empty() => {}
+            [next, ..] if is_bare && b" \t\n;&|()<>".contains(next) => {
+                let (word, redirects) = (std::mem::take(&mut self.word), b"<>".contains(next));
+                let is_descriptor = redirects && word.parse::<u32>().is_ok();
+                if !std::mem::replace(&mut self.in_redirection, redirects)
+                    && self.in_word
+                    && !is_descriptor
+                {
+                    self.callee.read(&word);
                 }
-                if !b" \t".contains(next) {
+                if !b" \t<>".contains(next) {
                     self.callee = Callee::default();
                 }
                 self.callee_depth = self.open.len();
@@ -147,6 +163,8 @@ impl Scanner {
                 (Single, [b'\'', ..]) | (Comment, [b'\n', ..]) => _ = self.open.pop(),
                 (Single | Comment, _) => {}
                 (_, [b'\\', ..]) => length = 2,
+                (Escaped, [b'\'', ..]) => _ = self.open.pop(),
+                (Escaped, _) => {}
                 (Double, [b'"', ..]) | (Backticks, [b'`', ..]) => _ = self.open.pop(),
                 (_, [b'`', ..]) => self.open.push(Backticks),
                 (_, [b'$', b'(', b'(', ..]) => {
@@ -162,6 +180,10 @@ impl Scanner {
                 (_, [b'(', ..]) => self.open.push(Words),
                 (_, [b')', ..]) => _ = self.open.pop(),
                 (Arithmetic, _) => {}
+                (_, [b'$', b'\'', ..]) => {
+                    self.open.push(Escaped);
+                    length = 2;
+                }
                 (_, [b'\'', ..]) => self.open.push(Single),
                 (_, [b'"', ..]) => self.open.push(Double),
                 (_, [b'#', ..]) if !self.in_word => self.open.push(Comment),

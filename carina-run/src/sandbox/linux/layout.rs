@@ -156,12 +156,9 @@ fn plan<'a>(
         }
         if cache.granted {
             continue;
-        } else if let Some(host) = &cache.host {
+        } else if cache.host.is_some() {
             steps.extend(cache.layers().map(|layer| (layer.place(), Step::Overlay(layer))));
-            let copy = |name| {
-                Some((cache.path.join(name), settings::without_credentials(&host.join(name))?))
-            };
-            files.extend(cache.kind.settings.and_then(copy));
+            files.extend(cache.settings().map(|(name, content)| (cache.path.join(name), content)));
         } else if !cache.path.starts_with(&caches_inside) && make_own_copy(sandbox, cache).is_ok() {
             steps.insert(cache.path.clone(), Step::Link(cache.own_copy(&caches_inside)));
         }

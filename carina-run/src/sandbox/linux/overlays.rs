@@ -20,6 +20,7 @@ use crate::sandbox::caches::Layer;
 use changes::Changes;
 pub use lending::Lender;
 
+const FOLDER: &str = "overlays";
 /// The folder of the changes, which is laid out as HOME is, and the work folder of HOME's overlay.
 const HOME: &str = "home";
 
@@ -35,7 +36,7 @@ pub struct Overlays<'a> {
 
 impl<'a> Overlays<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        let folder = sandbox.state.join("overlays");
+        let folder = sandbox.state.join(FOLDER);
         Self { sandbox, folder, lender: None, work_folders: Vec::new(), of_home: None }
     }
 
@@ -44,7 +45,7 @@ impl<'a> Overlays<'a> {
         let changes = Changes::of(layer, &self.folder, self.sandbox)?;
         let key = format!("{} {:?}", layer.name(), layer.host);
         let borrowed = self.lender()?.borrow(&key)?;
-        changes.prepare(borrowed.is_none())?;
+        changes.prepare(borrowed.as_ref())?;
         match borrowed {
             Some(mount) => Ok(mount),
             None => {
@@ -71,7 +72,7 @@ impl<'a> Overlays<'a> {
 
     fn mount_anew(&mut self, layer: Layer, upper: &Path) -> io::Result<OwnedFd> {
         let (home, below_home) = (&self.sandbox.home, layer.cache.kind.default);
-        let is_in_home = layer.part.is_none()
+        let is_in_home = layer.is_usual()
             && layer.host == home.join(below_home)
             && layer.host.metadata()?.dev() == home.metadata()?.dev();
         if is_in_home && self.of_home.is_none() {
@@ -102,6 +103,11 @@ impl<'a> Overlays<'a> {
         self.work_folders.push(work);
         mounted
     }
+}
+
+/// Has the overlays of the workspace's running commands show what the host has now.
+pub fn refresh_overlays(state: &Path) {
+    lending::refresh(&state.join(FOLDER));
 }
 
 /// For mount options, which have no way to spell every path, and for use from inside the new root.

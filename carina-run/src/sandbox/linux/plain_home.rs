@@ -35,10 +35,7 @@ impl<'a> PlainHome<'a> {
         for cache in &sandbox.caches {
             // Build outputs record these paths, so they must be the same for every command.
             let place = if cache.granted { cache.path.clone() } else { cache.own_copy(&caches) };
-            let host = cache.host.as_ref().filter(|_| !cache.granted);
-            let copy =
-                |name| Some((place.join(name), settings::without_credentials(&host?.join(name))?));
-            files.extend(cache.kind.settings.and_then(copy));
+            files.extend(cache.settings().map(|(name, content)| (place.join(name), content)));
             cache.kind.variable.inspect(|variable| environment.set(variable, place));
         }
         Ok(Self { sandbox, home, caches, temporary, files })

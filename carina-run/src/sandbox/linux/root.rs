@@ -65,7 +65,7 @@ impl Root {
         Ok(rustix::fs::symlinkat(target, folder, name)?)
     }
 
-    /// Where the host's own file is in view, the new one is mounted over it.
+    /// Where the host's own file or link is in view, the new one is mounted over it.
     pub fn write(&mut self, path: &Path, content: &[u8]) -> io::Result<()> {
         let (folder, name) = self.folder_of(path)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -73,9 +73,7 @@ impl Root {
             Err(Errno::EXIST) if !path.starts_with(SPARE) => {
                 let spare = Path::new(SPARE).join(path.to_string_lossy().replace('/', "-"));
                 self.write(&spare, content)?;
-                // A link in its place leads to a file that is hidden, or that was granted.
-                let Ok(place) = self.open(path) else { return Ok(()) };
-                attach(&copy_mount(&self.open(&spare)?, READ_ONLY)?, &place)
+                attach(&copy_mount(&self.open(&spare)?, READ_ONLY)?, self.open(path)?)
             }
             file => File::from(file?).write_all(content),
         }
@@ -95,7 +93,13 @@ impl Root {
 
     fn open(&self, path: &Path) -> io::Result<OwnedFd> {
         let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
-        Ok(openat2(&self.top, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)?)
+        Ok(openat2(
+            &self.top,
+            path,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+            resolve,
+        )?)
     }
 
     /// Opens the folder that holds `path`, and makes what is missing of it.

@@ -3,15 +3,18 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{CWD, FileType, Mode, XattrFlags, lremovexattr, lsetxattr, mknodat};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, XattrFlags, lgetxattr, lremovexattr, lsetxattr, mknodat, unlinkat,
+};
 
 use super::HOME;
 use crate::sandbox::Sandbox;
-use crate::sandbox::caches::{Layer, SEEDED};
+use crate::sandbox::caches::{Layer, SEEDED, last_change};
 use crate::sandbox::linux::layout::own_caches;
 
 /// Not every package manager leaves a trace at the top of its cache.
@@ -30,14 +33,16 @@ pub struct Changes<'a> {
 
 impl<'a> Changes<'a> {
     pub fn of(layer: Layer<'a>, folder: &Path, sandbox: &Sandbox) -> io::Result<Self> {
-        let upper = match layer.part {
-            Some(_) => folder.join(layer.name()),
-            None => folder.join(HOME).join(layer.cache.kind.default),
+        let upper = match layer.is_usual() {
+            true => folder.join(HOME).join(layer.cache.kind.default),
+            false => folder.join(layer.name()),
         };
         if !upper.exists() {
             fs::create_dir_all(&upper)?;
             // Where the first layout of this folder kept them.
-            let _ = fs::rename(folder.join(layer.name()), &upper);
+            if layer.part.is_none() {
+                let _ = fs::rename(folder.join(layer.cache.name()), &upper);
+            }
             // Where they were while the host had no such cache. Commands can plant links there,
             // but a link cannot be renamed over a folder.
             let caches = own_caches(sandbox);
@@ -49,11 +54,11 @@ impl<'a> Changes<'a> {
         Ok(Self { layer, upper, compared: folder.join(format!("{}.compared", layer.name())) })
     }
 
-    /// `is_unused` if no running command has this cache.
-    pub fn prepare(&self, is_unused: bool) -> io::Result<()> {
+    /// `in_use` is its mount, if a running command has one.
+    pub fn prepare(&self, in_use: Option<&OwnedFd>) -> io::Result<()> {
         let Layer { cache, host, part } = self.layer;
         let top = Vec::from_iter(fs::read_dir(host)?.flatten());
-        if is_unused {
+        if in_use.is_none() {
             let times = top.iter().flat_map(fs::DirEntry::metadata).chain(host.metadata());
             self.compare(times.flat_map(|about| about.modified()).max())?;
         }
@@ -63,7 +68,12 @@ impl<'a> Changes<'a> {
         let found = top.iter().map(fs::DirEntry::file_name);
         let found = found.filter(|name| cache.kind.is_credential(&name.to_string_lossy()));
         for name in cache.kind.credentials.iter().map(OsString::from).chain(found) {
-            white_out(&self.upper.join(name), is_unused)?;
+            let path = self.upper.join(&name);
+            if let Some(mount) = in_use.filter(|_| path.symlink_metadata().is_err()) {
+                // It may have the host's file cached, and would not notice a whiteout made behind it.
+                let _ = unlinkat(mount, &name, AtFlags::empty());
+            }
+            white_out(&path, in_use.is_none())?;
         }
         Ok(())
     }
@@ -74,20 +84,29 @@ impl<'a> Changes<'a> {
         if self.compared.metadata().and_then(|about| about.modified()).is_ok_and(is_fresh) {
             return Ok(());
         }
-        give_way(&self.upper, self.layer.host);
+        let Layer { cache, host, part } = self.layer;
+        // The host's credentials never show, so the workspace's own have nothing to give way to.
+        let is_own =
+            |name: &str| cache.kind.credentials.contains(&name) || cache.kind.is_credential(name);
+        give_way(&self.upper, host, &|name| part.is_none() && is_own(name));
         File::create(&self.compared)?.set_modified(now - CLOCK_LAG)
     }
 }
 
 /// Takes away what hides something newer of the host's, such as an index that lists more versions.
-fn give_way(upper: &Path, host: &Path) {
+fn give_way(upper: &Path, host: &Path, stays: &dyn Fn(&str) -> bool) {
     let changed = |about: &Metadata| (about.ctime(), about.ctime_nsec());
     for entry in fs::read_dir(upper).into_iter().flatten().flatten() {
         let (path, below) = (entry.path(), host.join(entry.file_name()));
         let (Ok(theirs), Ok(own)) = (below.symlink_metadata(), entry.metadata()) else { continue };
-        if own.is_dir() && theirs.is_dir() {
-            let _ = lremovexattr(&path, OPAQUE);
-            give_way(&path, &below);
+        if stays(&entry.file_name().to_string_lossy()) {
+            continue;
+        } else if own.is_dir() && theirs.is_dir() {
+            let is_replaced = lgetxattr(&path, OPAQUE, &mut [0; 1]).is_ok();
+            if !is_replaced || last_change(&below, 2) > own.created().ok() {
+                let _ = lremovexattr(&path, OPAQUE);
+                give_way(&path, &below, &|_| false);
+            }
         } else if changed(&theirs) > changed(&own) {
             let _ = fs::remove_file(path);
         }

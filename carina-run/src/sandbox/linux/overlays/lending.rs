@@ -7,7 +7,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::mount::{FsPickFlags, OpenTreeFlags, fsconfig_reconfigure, fspick, open_tree};
@@ -25,6 +25,9 @@ struct Loan {
     /// The lock on the slot of its work folder, which another mount would empty.
     slot: OwnedFd,
 }
+
+/// With a handle for reconfiguring the overlay.
+type Received = (Loan, OwnedFd);
 
 pub struct Lender {
     pub slot: File,
@@ -44,7 +47,7 @@ impl Lender {
         let (mut free, mut unasked) = (None, Vec::new());
         let mut number = 0;
         let slot = loop {
-            let path = folder.join(format!("work-{number}"));
+            let path = slot_path(folder, number);
             let slot = match File::open(&path) {
                 Ok(slot) => slot,
                 Err(_) => match free {
@@ -71,7 +74,7 @@ impl Lender {
                 return self.offered.push_mut(loan).mount.try_clone().map(Some);
             }
             let Some(slot) = self.unasked.pop() else { return Ok(None) };
-            self.received.extend(ask(&slot).unwrap_or_default());
+            self.received.extend(ask(&slot).into_iter().flatten().map(|(loan, _)| loan));
         }
     }
 
@@ -91,16 +94,17 @@ impl Lender {
         let flags = OpenTreeFlags::AT_EMPTY_PATH
             | OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        let copy = |loan: &Loan| {
-            forget_lookups(&loan.mount);
+        let pick = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
+        let prepare = |loan: &Loan| {
             // Without what this command has mounted in it.
-            open_tree(&loan.mount, "", flags).ok()
+            let copy = open_tree(&loan.mount, "", flags).ok()?;
+            let descriptors =
+                [copy, loan.slot.try_clone().ok()?, fspick(&loan.mount, "", pick).ok()?];
+            Some((loan.key.clone(), descriptors))
         };
-        let copies =
-            Vec::from_iter(self.offered.iter().filter_map(|loan| Some((loan, copy(loan)?))));
-        let keys = copies.iter().map(|(loan, _)| loan.key.clone()).collect();
-        let pairs = copies.iter().flat_map(|(loan, copy)| [copy.as_fd(), loan.slot.as_fd()]);
-        borrower.send(&Message::Lent(keys), &Vec::from_iter(pairs));
+        let (keys, descriptors): (_, Vec<_>) = self.offered.iter().filter_map(prepare).unzip();
+        let descriptors = descriptors.iter().flatten().map(AsFd::as_fd);
+        borrower.send(&Message::Lent(keys), &Vec::from_iter(descriptors));
     }
 }
 
@@ -110,19 +114,25 @@ impl AsFd for Lender {
     }
 }
 
-/// `None` if the slot's command has ended.
-fn ask(slot: &File) -> Option<Vec<Loan>> {
-    let lender = Channel::connect(&by_descriptor(slot).join(SOCKET), PATIENCE).ok()?;
-    let (Message::Lent(keys), descriptors) = lender.receive()? else { return None };
-    let mut pairs = descriptors.into_iter();
-    keys.into_iter()
-        .map(|key| Some(Loan { key, mount: pairs.next()?, slot: pairs.next()? }))
-        .collect()
+/// An overlay that is in use remembers what it has looked up, whatever the host has downloaded since.
+/// Any reconfiguring makes it forget. That takes rights in the user namespace which mounted it, and
+/// the tool has those until it enters one of its own.
+pub fn refresh(folder: &Path) {
+    let mut slots = (0..).map_while(|number| File::open(slot_path(folder, number)).ok());
+    for (_, handle) in slots.find_map(|slot| ask(&slot)).unwrap_or_default() {
+        let _ = fsconfig_reconfigure(handle);
+    }
 }
 
-/// An overlay remembers that a file was missing, though the host has downloaded it since. Any
-/// reconfiguring drops such entries; only the user namespace that mounted it may ask for that.
-fn forget_lookups(mount: &OwnedFd) {
-    let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
-    let _ = fspick(mount, "", flags).and_then(fsconfig_reconfigure);
+fn slot_path(folder: &Path, number: usize) -> PathBuf {
+    folder.join(format!("work-{number}"))
+}
+
+/// `None` if the slot's command has ended.
+fn ask(slot: &File) -> Option<Vec<Received>> {
+    let lender = Channel::connect(&by_descriptor(slot).join(SOCKET), PATIENCE).ok()?;
+    let (Message::Lent(keys), descriptors) = lender.receive()? else { return None };
+    let mut rest = descriptors.into_iter();
+    let loan = |key| Some((Loan { key, mount: rest.next()?, slot: rest.next()? }, rest.next()?));
+    keys.into_iter().map(loan).collect()
 }
