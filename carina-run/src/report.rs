@@ -83,10 +83,8 @@ impl Reporter {
             };
             self.say(format!("the sandbox {what} {}", denial.subject), Some(&denial.hint));
         }
-        for note in outcome.sandbox.iter().flat_map(|report| &report.notes) {
-            if outcome.exit_code != 0 {
-                self.say(note.clone(), None);
-            }
+        if let Some(report) = outcome.sandbox.as_ref().filter(|_| outcome.exit_code != 0) {
+            report.notes.iter().for_each(|note| self.say(note.clone(), None));
         }
         if let Some(report) = outcome.sandbox.as_ref().filter(|report| !report.missing.is_empty()) {
             let gaps: Vec<_> = report.missing.iter().map(ToString::to_string).collect();

@@ -22,12 +22,14 @@ impl Stamp {
         Self { inode: status.st_ino, size: status.st_size as u64, changed }
     }
 
+    pub fn changed_at(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
+    }
+
     /// Whether any further write would change it.
     pub fn is_settled(&self) -> bool {
-        let (seconds, nanoseconds) = self.changed;
-        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
-        let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        SystemTime::now().duration_since(UNIX_EPOCH).is_ok_and(|now| now > changed + tick)
+        let tick = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
+        SystemTime::now() > self.changed_at() + tick
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use carina_workspace::{Root, Stamp};
 use nix::fcntl::OFlag;
@@ -97,8 +97,7 @@ pub fn ingest(
     terms: &mut Terms,
 ) -> (Card, Option<Entry>) {
     let stamp = stamp(root, path);
-    let changed = Duration::new(stamp.changed.0.max(0) as u64, stamp.changed.1 as u32);
-    let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().abs_diff(changed);
+    let age = stamp.changed_at().elapsed().unwrap_or_else(|ahead| ahead.duration());
     std::thread::sleep(CLOCK_TICK.saturating_sub(age));
 
     let text = read(root, path);

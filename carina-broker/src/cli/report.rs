@@ -81,13 +81,15 @@ impl Report {
 
 /// A gate on the default profile's session would pass whatever ran under another profile.
 fn check_unambiguous(scope: &Scope) -> Result<()> {
+    if scope.profile.is_some() || scope.named_session().is_some() {
+        return Ok(());
+    }
     let target = scope.target()?;
     let is_other = |record: &Record| {
         record.session_id == standing_session(&record.profile)
             && record.session_id != target.hello.session_id
     };
-    let is_named = scope.profile.is_some() || scope.named_session().is_some();
-    match Record::all(&target.workspace)?.into_iter().find(is_other).filter(|_| !is_named) {
+    match Record::all(&target.workspace)?.into_iter().find(is_other) {
         Some(other) => {
             Err(Error::new("usage", format!("calls were also made under {}", other.profile))
                 .with_hint("say which to judge, with --profile, --session or --all"))

@@ -7,8 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use carina_schemas::{Context, Error, Result};
-use carina_workspace::Stamp;
-use carina_workspace::{Root, Visibility, VisibilityArgs, state};
+use carina_workspace::{Root, Stamp, Visibility, VisibilityArgs, state};
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use rayon::prelude::*;

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use carina_scan::content::{is_binary, read_at_least};
-use carina_workspace::Stamp;
 use carina_workspace::encoding::{UTF8_MARK, is_utf16};
-use carina_workspace::{Root, as_path};
+use carina_workspace::{Root, Stamp, as_path};
 use memchr::{memchr, memchr_iter, memrchr};
 use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, SFlag, fstat, fstatat};

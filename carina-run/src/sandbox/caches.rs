@@ -230,18 +230,29 @@ impl Cache {
         else {
             return Ok(());
         };
-        let marker = copy.join(SEEDED);
-        let began = SystemTime::now();
-        let is_fresh = |seeded: SystemTime| changed < seeded && began < seeded + RESEED_AFTER;
-        if marker.metadata().and_then(|marker| marker.modified()).is_ok_and(is_fresh) {
-            return Ok(());
-        }
-        for (name, host) in self.downloads().filter(|(_, host)| host.is_dir()) {
-            mirror(&host, &copy.join(name))?;
-        }
-        // File times come from a coarser clock, which lags this one.
-        File::create(marker)?.set_modified(began - Duration::from_millis(20))
+        if_due(&copy.join(SEEDED), Some(changed), RESEED_AFTER, || {
+            let mut present = self.downloads().filter(|(_, host)| host.is_dir());
+            present.try_for_each(|(name, host)| mirror(&host, &copy.join(name)))
+        })
     }
+}
+
+/// Does `work` unless it was done since the host's cache `changed`, and less than `period` ago.
+/// The time of `marker` says when.
+pub fn if_due(
+    marker: &Path,
+    changed: Option<SystemTime>,
+    period: Duration,
+    work: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let began = SystemTime::now();
+    let is_fresh = |done| changed < Some(done) && began < done + period;
+    if marker.metadata().and_then(|marker| marker.modified()).is_ok_and(is_fresh) {
+        return Ok(());
+    }
+    work()?;
+    // File times come from a coarser clock, which lags this one.
+    File::create(marker)?.set_modified(began - Duration::from_millis(20))
 }
 
 pub fn last_change(folder: &Path, depth: usize) -> Option<SystemTime> {

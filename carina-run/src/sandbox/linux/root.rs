@@ -24,7 +24,7 @@ pub struct Root {
     top: OwnedFd,
     /// The folders on the way to the latest path, which the next one mostly shares.
     trail: Vec<(Box<OsStr>, OwnedFd)>,
-    /// Mounts that are writable only until [`Self::enter`].
+    /// Mounts that are writable only until [`Self::seal`].
     to_seal: Vec<OwnedFd>,
 }
 

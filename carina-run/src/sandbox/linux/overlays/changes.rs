@@ -1,7 +1,7 @@
 //! The upper folder of a cache's overlay: what the workspace's commands have changed in it.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -14,13 +14,11 @@ use rustix::fs::{
 
 use super::HOME;
 use crate::sandbox::Sandbox;
-use crate::sandbox::caches::{Layer, SEEDED, last_change};
+use crate::sandbox::caches::{Layer, SEEDED, if_due, last_change};
 use crate::sandbox::linux::layout::own_caches;
 
 /// Not every package manager leaves a trace at the top of its cache.
 const COMPARE_AFTER: Duration = Duration::from_secs(60);
-/// File times come from a coarser clock.
-const CLOCK_LAG: Duration = Duration::from_millis(20);
 /// Marks a folder that was removed and made again, and so shows nothing of the host's.
 const OPAQUE: &str = "user.overlay.opaque";
 
@@ -79,17 +77,14 @@ impl<'a> Changes<'a> {
     }
 
     fn compare(&self, host_changed: Option<SystemTime>) -> io::Result<()> {
-        let now = SystemTime::now();
-        let is_fresh = |then| host_changed < Some(then) && now < then + COMPARE_AFTER;
-        if self.compared.metadata().and_then(|about| about.modified()).is_ok_and(is_fresh) {
-            return Ok(());
-        }
         let Layer { cache, host, part } = self.layer;
         // The host's credentials never show, so the workspace's own have nothing to give way to.
         let is_own =
             |name: &str| cache.kind.credentials.contains(&name) || cache.kind.is_credential(name);
-        give_way(&self.upper, host, &|name| part.is_none() && is_own(name));
-        File::create(&self.compared)?.set_modified(now - CLOCK_LAG)
+        if_due(&self.compared, host_changed, COMPARE_AFTER, || {
+            give_way(&self.upper, host, &|name| part.is_none() && is_own(name));
+            Ok(())
+        })
     }
 }
 
